@@ -1,0 +1,1 @@
+"""Wavetile: a tile compiler for Triton kernels."""

@@ -1,0 +1,1 @@
+"""What every other package shares: errors, types of arguments, options and the compiled result."""

@@ -1,0 +1,54 @@
+"""The result of a compile: plain data that a driver launches, the cache stores and `explain` reads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from .errors import Location
+
+
+class Parameter(NamedTuple):
+    """One parameter of the machine code, and where a launch finds its value.
+
+    `argument` counts the kernel's run-time arguments (see `signature`). Parameters are laid out in
+    order, each at its natural alignment.
+
+    value       the argument itself
+    base        a descriptor's address
+    shape       a descriptor's extent along `axis`
+    stride      a descriptor's stride along `axis`, in elements
+    tensor_map  a descriptor as CUDA's 128-byte tensor map, for copies of `box` elements under `swizzle`
+    grid        the number of programs along `axis`, as the user gave it
+    log         the buffer that device prints and assertions write to
+    """
+
+    dtype: str  # Triton's short name, "ptr" or "tensor_map"
+    source: Literal["value", "base", "shape", "stride", "tensor_map", "grid", "log"] = "value"
+    argument: int = 0
+    axis: int = 0
+    box: tuple[int, ...] = ()
+    swizzle: int = 0  # in bytes
+
+
+class Note(NamedTuple):
+    """A decision of the compiler, with its reason, at the line that it concerns."""
+
+    kind: str  # access, conversion, dot, loop, shared, hint
+    loc: Location | None
+    message: str
+    details: dict[str, Any]  # JSON values only
+
+
+@dataclass(slots=True)
+class Binary:
+    name: str
+    target: str
+    asm: dict[str, str | bytes]  # by stage: ttir, ttgir, llir, then amdgcn and hsaco, or ptx
+    parameters: list[Parameter]
+    num_warps: int  # in each block
+    warp_size: int
+    shared_bytes: int  # dynamic shared memory, given at launch
+    programs_per_block: int = 1  # above 1, the grid's first axis is divided by this, rounding up
+    notes: list[Note] = field(default_factory=list)
+    messages: list[dict[str, Any]] = field(default_factory=list)  # what each record in the log means
