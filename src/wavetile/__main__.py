@@ -1,0 +1,3 @@
+from wavetile.cli import main
+
+main(prog_name="wavetile")

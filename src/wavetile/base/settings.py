@@ -1,0 +1,59 @@
+"""Settings, read from the environment each time, so that child processes inherit them."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from .errors import WavetileError
+
+AMD_TARGETS = ("gfx942", "gfx950")
+NVIDIA_TARGETS = ("sm_90", "sm_80")
+TARGETS = AMD_TARGETS + NVIDIA_TARGETS
+
+
+def _flag(name: str) -> bool:
+    return os.environ.get(name, "").lower() not in ("", "0", "false", "no", "off")
+
+
+def check_target(name: str) -> str:
+    if name not in TARGETS:
+        raise WavetileError(f"unknown target {name!r}; choose from {', '.join(TARGETS)}")
+    return name
+
+
+def target() -> str:
+    """What kernels on NumPy arrays and CPU tensors are compiled for."""
+    return check_target(os.environ.get("WAVETILE_TARGET") or AMD_TARGETS[0])
+
+
+def sanitize() -> bool:
+    return _flag("WAVETILE_SANITIZE")
+
+
+def binding_hints() -> bool:
+    """Take `num_warps` and `num_stages` as given, so that a report describes the launch as it was written."""
+    return _flag("WAVETILE_BINDING_HINTS") or sanitize()
+
+
+def verify() -> bool:
+    """Verify the IR after every pass."""
+    return _flag("WAVETILE_VERIFY")
+
+
+def debug() -> bool:
+    """Compile `tl.device_assert`, under Triton's own switch."""
+    return _flag("TRITON_DEBUG")
+
+
+def check_all_configs() -> bool:
+    """Make autotuning on the emulator run every configuration, and not only the first that fits."""
+    return _flag("WAVETILE_CHECK_CONFIGS")
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("WAVETILE_CACHE_DIR"):
+        return Path(chosen)
+    import platformdirs
+
+    return platformdirs.user_cache_path("wavetile", appauthor=False)
