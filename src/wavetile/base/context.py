@@ -1,0 +1,27 @@
+"""What one compile carries from pass to pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .binary import Note
+from .errors import Location
+from .options import Options
+from .target import Target
+
+
+@dataclass(slots=True)
+class Context:
+    """Every pass is a function of `(module, context)` that changes the module in place."""
+
+    target: Target
+    options: Options = field(default_factory=Options)
+    budget: int | None = None  # bytes of shared memory to fit into; `wavetile opt` has no limit
+    programs_per_block: int = 1
+    notes: list[Note] = field(default_factory=list)
+    messages: list[dict[str, Any]] = field(default_factory=list)  # see Binary.messages
+
+    def note(self, kind: str, loc: Location | None, message: str, **details: Any) -> None:
+        """Record a decision and its reason, for `explain`."""
+        self.notes.append(Note(kind, loc, message, details))

@@ -1,0 +1,38 @@
+"""What target-neutral passes may ask of a target. They ask what it can do, never its name."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from .options import Options
+
+if TYPE_CHECKING:
+    from ..ir.dialects.tt import Dot
+    from ..layout import Banks, Encoding
+
+
+class MatrixChoice(NamedTuple):
+    """How a dot runs on matrix cores."""
+
+    accumulator: Encoding
+    k_width: int  # of both operands' DotOperand encodings
+    instruction: str  # for reports
+    reads_shared: bool = False  # the instruction takes its operands from shared memory, as wgmma does
+
+
+class Target(Protocol):
+    name: str
+    warp_size: int
+    max_warps: int  # in a block
+    shared_bytes: int  # the most that a block can have
+    banks: Banks
+    default_stages: int
+    has_buffer_ops: bool  # accesses by scalar base and 32-bit offset, masked for free
+    async_copy_bytes: tuple[int, ...]  # the widths at which a thread can copy straight to shared memory
+
+    def choose_matrix(self, dot: Dot, num_warps: int, options: Options, chained: bool) -> MatrixChoice | str:
+        """The instruction for `dot`, or the reason why there is none.
+
+        `chained` says that its result feeds another dot's A, or its A comes from a dot, or its rows are
+        reduced: then warps should split rows only, so that the values stay in registers.
+        """

@@ -1,0 +1,1 @@
+"""One module per dialect, with one declaration per op."""
