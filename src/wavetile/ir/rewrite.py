@@ -102,7 +102,7 @@ def users(root: Op | Block) -> dict[Value, list[Op]]:
 
 def has_effects(op: Op) -> bool:
     """Whether the op has to run even if its results are unused."""
-    if op.pure or (op.reads and not getattr(op, "is_volatile", False)):
+    if op.pure or getattr(op, "is_pure", False) or (op.reads and not getattr(op, "is_volatile", False)):
         return False
     if op.name in ("scf.for", "scf.if"):  # a `while` may be waiting for another program
         return any(has_effects(inner) for block in op.blocks for inner in block.ops[:-1])

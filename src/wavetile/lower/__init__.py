@@ -1,0 +1,24 @@
+"""From tiles to one thread's code, and from that to LLVM's text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..base.context import Context
+from ..ir import Module
+from ..ir.dialects import tt
+from ..ir.rewrite import remove_dead
+
+# Importing a module of rules registers them.
+from . import control, elementwise, memory, views  # noqa: F401
+
+
+def lower(module: Module, context: Context, fold: bool = True) -> None:
+    """Replace each function with its per-thread code, through the target's subclass of `Lowering`."""
+    target: Any = context.target
+    for i, function in enumerate(module.body.ops):
+        if isinstance(function, tt.Func):
+            kernel = control.lower_function(target.lowering(module, function, context, fold))
+            if fold:
+                remove_dead(kernel)
+            module.body.ops[i] = kernel

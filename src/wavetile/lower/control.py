@@ -1,0 +1,153 @@
+"""Functions, loops and branches. All threads take the same path, so the structure stays as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..ir import Block, Value
+from ..ir.dialects import gpu, llvm, scf, tt, wt
+from ..ir.types import Int, Struct, Tile, Type
+from .builder import number
+from .context import Lowering, register_type, rule
+
+
+def lower_function(lw: Lowering) -> llvm.Func:
+    function, code = lw.function, lw.code
+    args = [Value(_parameter_type(lw, arg.type), name=arg.name) for arg in function.body.args]
+    for old, new, attrs in zip(function.body.args, args, function.arg_attrs, strict=True):
+        if isinstance(new.type, Int) and "wt.range" in attrs:
+            code.bounded(new, *attrs["wt.range"])
+        lw.define(old, code.fields(new) if isinstance(old.type, Tile) else [new])
+    lw.run(function.body.ops)
+    kernel = llvm.Func(function.symbol, Block(args, code.scopes[0].ops), [{} for _ in args], loc=function.loc)
+    lw.finish(kernel)
+    return kernel
+
+
+def _parameter_type(lw: Lowering, type: Type) -> Type:
+    if isinstance(type, Tile):
+        return Struct((register_type(type),) * type.layout.registers)
+    return register_type(type)
+
+
+@rule(tt.Return)
+def leave(lw: Lowering, op: tt.Return) -> None:
+    lw.code.emit(llvm.Return([]))
+
+
+@rule(tt.ProgramId)
+def program_id(lw: Lowering, op: tt.ProgramId) -> list[Value]:
+    return [lw.code.bounded(lw.program_id(op.axis), 0, (1 << 31) - 2)]
+
+
+@rule(tt.NumPrograms)
+def num_programs(lw: Lowering, op: tt.NumPrograms) -> list[Value]:
+    return [lw.code.bounded(lw.num_programs(op.axis), 1, (1 << 31) - 1)]
+
+
+@rule(gpu.Barrier, gpu.LocalBarrier)
+def barrier(lw: Lowering, op: gpu.Barrier | gpu.LocalBarrier) -> None:
+    lw.barrier(local=isinstance(op, gpu.LocalBarrier))
+
+
+@rule(gpu.Shuffle)
+def shuffle(lw: Lowering, op: gpu.Shuffle) -> None:
+    offset = lw.scalar(op.offset)
+    known = number(offset)
+    lw.define(op.results[0], [lw.shuffle(op.mode, lw.scalar(op.src), offset if known is None else known)])
+
+
+@rule(llvm.Assume)
+def assume(lw: Lowering, op: llvm.Assume) -> None:
+    """The analyses have made use of it already."""
+
+
+@rule(wt.Trap)
+def trap(lw: Lowering, op: wt.Trap) -> None:
+    first, *others = lw.regs(op.condition)
+    for other in others:
+        first = lw.code.or_(first, other)
+    lw.code.when(first, lw.trap)
+
+
+# Values that cross the edge of a region go as a flat list of registers. Narrow elements go packed into
+# words, because LLVM would otherwise give each a register of its own.
+
+
+def _is_packed(type: Type) -> bool:
+    if not isinstance(type, Tile):
+        return False
+    bits = register_type(type).bits
+    return bits in (8, 16) and bits * type.layout.registers >= 32
+
+
+def _flatten(lw: Lowering, values: Sequence[Value], like: Sequence[Value]) -> list[list[Value]]:
+    """The registers of each value, in the order that its counterpart in `like` expects."""
+    groups = []
+    for value, receiver in zip(values, like, strict=True):
+        regs = lw.regs(value, receiver.type.layout if isinstance(receiver.type, Tile) else None)
+        groups.append(lw.code.to_words(regs) if _is_packed(receiver.type) else regs)
+    return groups
+
+
+def _receive(lw: Lowering, values: Sequence[Value], regs: Sequence[Value], groups: list[list[Value]]) -> None:
+    remaining = iter(regs)
+    for value, group in zip(values, groups, strict=True):
+        own = [next(remaining) for _ in group]
+        lw.define(
+            value, lw.code.from_words(own, register_type(value.type)) if _is_packed(value.type) else own
+        )
+
+
+def _joined(groups: list[list[Value]]) -> list[Value]:
+    return [reg for group in groups for reg in group]
+
+
+def _types(groups: list[list[Value]]) -> list[Any]:
+    return [reg.type for group in groups for reg in group]
+
+
+def _body(lw: Lowering, block: Block, receivers: Sequence[Value]) -> list[list[Value]]:
+    lw.run(block.ops[:-1])
+    groups = _flatten(lw, block.terminator.values, receivers)
+    lw.code.emit(scf.Yield(_joined(groups)))
+    return groups
+
+
+@rule(scf.For)
+def counted_loop(lw: Lowering, op: scf.For) -> None:
+    code = lw.code
+    lower, upper, step = map(lw.scalar, (op.lower, op.upper, op.step))
+    inits = _flatten(lw, op.inits, op.carried)
+    with code.block([lower.type, *_types(inits)], is_loop=True) as body:
+        index = code.bounded(body.args[0], code.bounds(lower)[0], code.bounds(upper)[1] - 1)
+        lw.define(op.index, [index])
+        _receive(lw, op.carried, body.args[1:], inits)
+        _body(lw, op.body, op.carried)
+    _receive(lw, op.results, code.emit(scf.For(lower, upper, step, _joined(inits), body)).results, inits)
+
+
+@rule(scf.If)
+def branch(lw: Lowering, op: scf.If) -> None:
+    blocks = []
+    for block in op.blocks:
+        with lw.code.block() as lowered:
+            groups = _body(lw, block, op.results)
+        blocks.append(lowered)
+    _receive(lw, op.results, lw.code.emit(scf.If(lw.scalar(op.condition), *blocks)).results, groups)
+
+
+@rule(scf.While)
+def open_loop(lw: Lowering, op: scf.While) -> None:
+    code, test = lw.code, op.before.terminator
+    inits = _flatten(lw, op.inits, op.before.args)
+    with code.block(_types(inits), is_loop=True) as before:
+        _receive(lw, op.before.args, before.args, inits)
+        lw.run(op.before.ops[:-1])
+        passed = _flatten(lw, test.values, op.after.args)
+        code.emit(scf.Condition(lw.scalar(test.condition), _joined(passed)))
+    with code.block(_types(passed), is_loop=True) as after:
+        _receive(lw, op.after.args, after.args, passed)
+        _body(lw, op.after, op.before.args)
+    _receive(lw, op.results, code.emit(scf.While(_joined(inits), before, after)).results, passed)
