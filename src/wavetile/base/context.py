@@ -18,6 +18,7 @@ class Context:
     target: Target
     options: Options = field(default_factory=Options)
     budget: int | None = None  # bytes of shared memory to fit into; `wavetile opt` has no limit
+    stage_limit: int | None = None  # set when a pipeline of more stages did not fit
     programs_per_block: int = 1
     notes: list[Note] = field(default_factory=list)
     messages: list[dict[str, Any]] = field(default_factory=list)  # see Binary.messages

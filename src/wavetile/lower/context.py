@@ -120,7 +120,7 @@ class Lowering(ABC):
         return Fragment(self.layout(value.type), self._regs[value])
 
     def regs(self, value: Value, layout: Layout | None = None) -> list[Value]:
-        """The registers of `value`, in the order of `layout` if one is given. A scalar then fills them all."""
+        """The registers of `value`, in the order of `layout` if one is given. A scalar fills them all."""
         regs = self._regs[value]
         if layout is None:
             return regs

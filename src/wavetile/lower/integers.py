@@ -23,6 +23,7 @@ from .builder import Code, number
 Bounds = tuple[int, int]
 
 _ADD, _MUL, _XOR = llvm.BINARY["add"], llvm.BINARY["mul"], llvm.BINARY["xor"]
+_WIDENINGS = llvm.CASTS["sext"], llvm.CASTS["zext"]
 _DIVISIONS = ("sdiv", "udiv", "srem", "urem")
 _ORDERS = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
 
@@ -275,9 +276,8 @@ class Arithmetic(Code):
             opcode = "zext" if low >= 0 else opcode
         if low == high:
             return self.constant(low, type)
-        if opcode == "trunc" and isinstance(value.op, llvm.Cast):
-            if value.op.opcode in ("sext", "zext") and value.op.src.type is type:
-                return value.op.src
+        if isinstance(value.op, _WIDENINGS) and value.op.src.type is type:
+            return value.op.src
         result = self.shared(llvm.CASTS[opcode], value, type=type)
         return result if type is i1 else self.bounded(result, low, high)
 

@@ -1,0 +1,22 @@
+"""The hardware: its tables, its own passes and instructions, and its binaries."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ..base.errors import CompilationError
+
+if TYPE_CHECKING:
+    from .backend import Backend
+
+_PACKAGES = {"gfx942": "amd", "gfx950": "amd", "sm_90": "nvidia", "sm_80": "nvidia"}
+
+
+@cache
+def get_target(name: str) -> Backend:
+    """Each package lists its targets in `TARGETS`, and is imported only when one is wanted."""
+    if name not in _PACKAGES:
+        raise CompilationError(f"unknown target {name!r}; the targets are {', '.join(_PACKAGES)}")
+    return import_module(f".{_PACKAGES[name]}", __name__).TARGETS[name]

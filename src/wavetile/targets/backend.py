@@ -1,0 +1,39 @@
+"""What the compiler needs of a target, beyond what passes may ask of it."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..base.context import Context
+from ..base.target import Target
+from ..ir import Module, Op, Value
+from ..ir.dialects import llvm
+from ..lower.context import Lowering
+
+
+class Pass(NamedTuple):
+    run: Callable[[Module, Context], object]
+    optional: bool = False  # the kernel is right without it, so `Options.skip_passes` may name it
+
+    @property
+    def name(self) -> str:
+        return self.run.__name__
+
+
+class Backend(Target):
+    lowering: type[Lowering]
+    tile_passes: tuple[Pass, ...]  # between layout assignment and the allocation of shared memory
+
+    def has_cast(self, op: Op) -> bool:
+        """Whether the lowering has instructions for a `tt.fp_to_fp`. Other casts become integer maths."""
+        return False
+
+    def has_descriptor(self, descriptor: Value, module: Module) -> bool:
+        """Whether a copy engine can serve a tensor descriptor. Others become pointers and masks."""
+        return False
+
+    @abstractmethod
+    def assemble(self, kernel: llvm.Func, context: Context) -> dict[str, str | bytes]:
+        """The stages from "llir" on."""

@@ -1,0 +1,156 @@
+"""The way of a kernel, from tile IR to a binary. The pipeline is the lists below.
+
+Compiling takes two steps, because the compiler has questions for the launch: `prepare` asks them, and
+`compile_module` builds the variant for one set of answers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from .. import ir
+from ..base import settings
+from ..base.binary import Binary, Parameter
+from ..base.context import Context
+from ..base.errors import CompilationError, OutOfResources
+from ..base.options import Options
+from ..base.questions import Questions
+from ..ir import Module
+from ..ir.types import Float, Int, Tile
+from ..lower import lower
+from ..passes.allocate_shared import allocate_shared
+from ..passes.assign_layouts import assign_layouts
+from ..passes.place_barriers import place_barriers
+from ..passes.simplify import simplify
+from ..passes.specialize import ask, specialize
+from . import get_target
+from .backend import Backend, Pass
+
+_FLOAT_NAMES = {"f16": "fp16", "bf16": "bf16", "f32": "fp32", "f64": "fp64"}
+
+CANONICAL = (Pass(simplify),)
+BEFORE_LAYOUTS = (Pass(simplify), Pass(assign_layouts), Pass(simplify))
+# Then come the target's `tile_passes`. IR that arrives with layouts has been through all of these.
+SHARED_MEMORY = (Pass(allocate_shared), Pass(place_barriers))
+
+
+def prepare(module: Module, target: str, options: Options) -> Questions:
+    """Simplify the module in place, and say what a launch should be asked."""
+    context = _context(target, options)
+    if not _has_layouts(module):
+        module.attrs |= {"ttg.num-warps": options.num_warps, "ttg.threads-per-warp": context.target.warp_size}
+    _check_block(module, context)
+    run_passes(CANONICAL, module, context)
+    return ask(module, context)
+
+
+def compile_module(module: Module, target: str, options: Options, answers: tuple[int, ...] | None) -> Binary:
+    """Consume a prepared module. With no `answers`, nothing is assumed of the launch."""
+    backend, context = get_target(target), _context(target, options)
+    asm: dict[str, str | bytes] = {}
+    if _has_layouts(module):
+        context.programs_per_block = module.attrs.get("wt.programs-per-block", 1)
+        asm["ttgir"] = ir.to_text(module)
+        run_passes(SHARED_MEMORY, module, context)
+    else:
+        asm["ttir"] = ir.to_text(module)
+        if answers is not None:
+            specialize(module, context, answers)
+        run_passes(BEFORE_LAYOUTS, module, context)
+        if context.programs_per_block > 1:
+            module.attrs["wt.programs-per-block"] = context.programs_per_block
+        module, context, asm["ttgir"] = _fit(module, context, backend)
+
+    function, parameters = module.kernel, _parameters(module)
+    module.body.ops = [function]
+    run_passes([Pass(lower)], module, context)
+    asm |= backend.assemble(module.body.terminator, context)
+    return Binary(
+        function.symbol,
+        target,
+        asm,
+        parameters,
+        module.num_warps,
+        module.warp_size,
+        module.attrs.get("ttg.shared", 0),
+        context.programs_per_block,
+        context.notes,
+        context.messages,
+    )
+
+
+def run_passes(passes: Iterable[Pass], module: Module, context: Context) -> None:
+    for step in passes:
+        if step.optional and step.name in context.options.skip_passes:
+            continue
+        step.run(module, context)
+        if settings.verify():
+            try:
+                ir.verify(module)
+            except CompilationError as error:
+                raise AssertionError(f"the pass {step.name} broke the IR: {error}") from error
+
+
+def _fit(module: Module, context: Context, backend: Backend) -> tuple[Module, Context, str]:
+    """Run the passes that use shared memory, with fewer and fewer stages until the kernel fits."""
+    limit = None
+    while True:
+        attempt, trial = module.clone({}), replace(context, notes=list(context.notes), stage_limit=limit)
+        run_passes(backend.tile_passes, attempt, trial)
+        text = ir.to_text(attempt)
+        try:
+            run_passes(SHARED_MEMORY, attempt, trial)
+        except OutOfResources:
+            limit = (
+                max((note.details["stages"] for note in trial.notes if note.kind == "loop"), default=1) - 1
+            )
+            if limit < 1:
+                raise
+        else:
+            return attempt, trial, text
+
+
+def _context(target: str, options: Options) -> Context:
+    backend = get_target(target)
+    return Context(backend, options, budget=backend.shared_bytes)
+
+
+def _has_layouts(module: Module) -> bool:
+    values = (value for op in module.walk() for value in (*op.results, *op.operands))
+    return any(isinstance(value.type, Tile) and value.type.encoding is not None for value in values)
+
+
+def _check_block(module: Module, context: Context) -> None:
+    target, warps, loc = context.target, module.num_warps, module.kernel.loc
+    if warps < 1 or warps & (warps - 1):
+        raise CompilationError(f"num_warps must be a power of two, not {warps}", loc)
+    if warps > target.max_warps:
+        raise OutOfResources(
+            f"num_warps is {warps}, but a block on {target.name} has at most {target.max_warps}", loc
+        )
+    if module.warp_size != target.warp_size:
+        message = (
+            f"its layouts are for warps of {module.warp_size}, but {target.name} has {target.warp_size} lanes"
+        )
+        raise CompilationError(f"this IR cannot be compiled: {message}", loc)
+
+
+def _parameters(module: Module) -> list[Parameter]:
+    """Passes that add or expand arguments record the source of each, as "source:argument:axis"."""
+    function, parameters = module.kernel, []
+    for i, (arg, attrs) in enumerate(zip(function.body.args, function.arg_attrs, strict=True)):
+        source: Any
+        source, *place = attrs.get("wt.parameter", f"value:{i}").split(":")
+        argument, axis = (*map(int, place), 0, 0)[:2]
+        if isinstance(arg.type, Tile):
+            raise function.error(f"cannot be a kernel, because its argument {i} is a tensor")
+        if source == "tensor_map":
+            parameters.append(Parameter(source, source, argument, 0, attrs["wt.box"], attrs["wt.swizzle"]))
+        elif isinstance(arg.type, Float):
+            parameters.append(Parameter(_FLOAT_NAMES[arg.type.name], source, argument, axis))
+        else:
+            dtype = f"i{arg.type.bits}" if isinstance(arg.type, Int) else "ptr"
+            parameters.append(Parameter(dtype, source, argument, axis))
+    return parameters
