@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from .options import Options
 
 if TYPE_CHECKING:
+    from ..ir import Module, Op, Value
     from ..ir.dialects.tt import Dot
     from ..layout import Banks, Encoding
 
@@ -36,3 +37,11 @@ class Target(Protocol):
         `chained` says that its result feeds another dot's A, or its A comes from a dot, or its rows are
         reduced: then warps should split rows only, so that the values stay in registers.
         """
+
+    def has_cast(self, op: Op) -> bool:
+        """Whether the lowering has instructions for a `tt.fp_to_fp`. Other casts become integer maths."""
+        return False
+
+    def has_descriptor(self, descriptor: Value, module: Module) -> bool:
+        """Whether a copy engine can serve a tensor descriptor. Others become pointers and masks."""
+        return False

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..base.context import Context
 from ..base.target import Target
-from ..ir import Module, Op, Value
+from ..ir import Module
 from ..ir.dialects import llvm
 from ..lower.context import Lowering
 
@@ -25,14 +25,6 @@ class Pass(NamedTuple):
 class Backend(Target):
     lowering: type[Lowering]
     tile_passes: tuple[Pass, ...]  # between layout assignment and the allocation of shared memory
-
-    def has_cast(self, op: Op) -> bool:
-        """Whether the lowering has instructions for a `tt.fp_to_fp`. Other casts become integer maths."""
-        return False
-
-    def has_descriptor(self, descriptor: Value, module: Module) -> bool:
-        """Whether a copy engine can serve a tensor descriptor. Others become pointers and masks."""
-        return False
 
     @abstractmethod
     def assemble(self, kernel: llvm.Func, context: Context) -> dict[str, str | bytes]:
