@@ -1,0 +1,162 @@
+"""CDNA's answers to what every target must supply: ids, barriers, flat accesses and the kernel's header."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...base.context import Context
+from ...ir import Module, Op, Value
+from ...ir.dialects import arith, llvm, math, tt
+from ...ir.types import Address, Int, Struct, Type, bf16, byte_size, f16, f32, i1, i32
+from ...lower.context import Lowering, RuleTable
+from . import lanes
+
+rule = RuleTable()  # those that only CDNA has
+
+SCOPES = {"cta": "workgroup", "gpu": "agent", "sys": ""}
+_ORDERINGS = {"relaxed": "monotonic", "acquire": "acquire", "release": "release", "acq_rel": "acq_rel"}
+_ATOMIC_KINDS = {"exch": "xchg"}  # the others have the same name in LLVM
+
+_PACKED = {
+    f32: (arith.AddF, arith.SubF, arith.MulF, math.Fma),
+    f16: (arith.AddF, arith.SubF, arith.MulF, math.Fma, arith.MinNumF, arith.MaxNumF, arith.TruncF),
+    bf16: (arith.TruncF,),
+}
+
+# A wave starts with each of these in registers, unless the kernel says that it has no use for it.
+_NEVER_READ = [
+    "dispatch-ptr",
+    "queue-ptr",
+    "dispatch-id",
+    "heap-ptr",
+    "hostcall-ptr",
+    "default-queue",
+    "completion-action",
+    "multigrid-sync-arg",
+    "lds-kernel-id",
+    "flat-scratch-init",
+    "workitem-id-y",
+    "workitem-id-z",
+]
+_READ_BY_INTRINSIC = ("workgroup.id.y", "workgroup.id.z", "implicitarg.ptr")
+
+
+class AmdLowering(Lowering):
+    rules = rule
+
+    def __init__(self, module: Module, function: tt.Func, context: Context, fold: bool = True) -> None:
+        super().__init__(module, function, context, fold)
+        target: Any = context.target
+        self.generation: int = target.generation
+        self.subgroup_chip = target.name
+
+    def read_thread_id(self) -> Value:
+        return self.code.pure_call("llvm.amdgcn.workitem.id.x", [], i32)
+
+    def program_id(self, axis: int) -> Value:
+        return self.code.pure_call(f"llvm.amdgcn.workgroup.id.{'xyz'[axis]}", [], i32)
+
+    def num_programs(self, axis: int) -> Value:
+        """The block counts are the first of the hidden arguments, which follow the kernel's own."""
+        hidden = self.code.pure_call("llvm.amdgcn.implicitarg.ptr", [], Address(4))
+        return self.code.shared(llvm.Load, self.code.gep(hidden, 4 * axis), 4, type=i32)
+
+    def barrier(self, local: bool = True) -> None:
+        """A block's waves share one vector cache, so these fences wait for LDS accesses alone."""
+        self.code.emit(llvm.Fence("release", "workgroup"))
+        self.code.call("llvm.amdgcn.s.barrier", [])
+        self.code.emit(llvm.Fence("acquire", "workgroup"))
+
+    def shuffle_word(self, mode: str, word: Value, offset: Value | int) -> Value:
+        return lanes.shuffle(self, mode, word, offset)
+
+    def trap(self) -> None:
+        self.code.call("llvm.trap", [])
+
+    def takes_pairs(self, op: Op, element: Type) -> bool:
+        return type(op) in _PACKED.get(element, ())
+
+    # Accesses by 64-bit address, for what cannot be a buffer op. A mask costs a branch.
+
+    def load(self, op: tt.Load, address: Value, mask: Value | None, other: list[Value]) -> list[Value]:
+        code, element = self.code, other[0].type
+        skipped = self.to_memory(other)
+        size, flags = byte_size(skipped.type), (op.is_volatile or op.cache == "cv", op.cache in ("cg", "cs"))
+        (loaded,) = code.when(
+            mask, lambda: code.emit(llvm.Load(address, size, *flags, type=skipped.type)).results, [skipped]
+        )
+        return self.from_memory(loaded, element)
+
+    def store(self, op: tt.Store, address: Value, mask: Value | None, values: list[Value]) -> None:
+        data = self.to_memory(values)
+        store = llvm.Store(data, address, byte_size(data.type), op.cache == "wt", op.cache == "cs")
+        self.code.when(mask, lambda: self.code.emit(store))
+
+    def to_memory(self, values: list[Value]) -> Value:
+        """Adjacent elements as the one value that an access moves. Narrow ones go as words."""
+        return self.code.pack(values if values[0].type.bits >= 32 else self.code.to_words(values))
+
+    def from_memory(self, data: Value, element: Any) -> list[Value]:
+        parts = self.code.unpack(data)
+        return parts if element.bits >= 32 else self.code.from_words(parts, element)
+
+    def atomic_width(self, op: Op) -> int:
+        return 2 if getattr(op, "kind", None) == "fadd" and op.result.type.scalar in (f16, bf16) else 1
+
+    def atomic(
+        self, op: tt.AtomicRMW | tt.AtomicCAS, address: Value, mask: Value | None, *operands: list[Value]
+    ) -> list[Value]:
+        code = self.code
+        data = [code.pack(values) for values in operands]
+        type = data[0].type
+        if type is i1 or isinstance(type, Address):
+            raise op.error("takes integers of at least 8 bits, or floats")
+        order = _ORDERINGS[op.sem], SCOPES[op.scope]
+        # Without these promises LLVM replaces most atomics with a compare-and-swap loop.
+        promises = ("amdgpu.no.fine.grained.memory", "amdgpu.no.remote.memory") if op.scope != "sys" else ()
+        attrs = {"metadata": promises}
+
+        def update() -> list[Value]:
+            if isinstance(op, tt.AtomicRMW):
+                kind = _atomic_kind(op, type)
+                return code.emit(llvm.AtomicRMW(kind, address, data[0], *order, attrs=attrs)).results
+            bits = Int(type.bits)
+            expected, new = (code.bitcast(value, bits) for value in data)
+            swap = llvm.CmpXchg(address, expected, new, *order, type=Struct((bits, i1)), attrs=attrs)
+            return [code.bitcast(code.fields(code.emit(swap).result)[0], type)]
+
+        return code.unpack(code.when(mask, update, [code.poison(type)])[0])
+
+    def finish(self, kernel: llvm.Func) -> None:
+        options, threads = self.context.options, self.num_warps * self.warp_size
+        called = {op.intrinsic for op in kernel.walk() if isinstance(op, llvm.Call)}
+        unread = [
+            name.replace(".", "-") for name in _READ_BY_INTRINSIC if f"llvm.amdgcn.{name}" not in called
+        ]
+        kernel.attrs |= {
+            "calling_convention": "amdgpu_kernel",
+            "amdgpu-flat-work-group-size": f"{threads},{threads}",
+            "uniform-work-group-size": "true",
+            **{f"amdgpu-no-{name}": "" for name in _NEVER_READ + unread},
+        }
+        if options.waves_per_eu > 0:
+            kernel.attrs["amdgpu-waves-per-eu"] = f"{options.waves_per_eu},{options.waves_per_eu}"
+        for attrs in kernel.arg_attrs:
+            attrs["inreg"] = True  # preloaded into scalar registers, as far as those go
+
+
+def _atomic_kind(op: tt.AtomicRMW, type: Type) -> str:
+    is_float = not isinstance(type.scalar, Int)
+    if is_float and op.kind in ("max", "min"):
+        return f"f{op.kind}"
+    if op.kind != "exch" and is_float != (op.kind == "fadd"):
+        raise op.error(f"cannot do {op.kind} on {'floats' if is_float else 'integers'}")
+    return _ATOMIC_KINDS.get(op.kind, op.kind)
+
+
+@rule(tt.InlineAsm)
+def inline_assembly(lw: AmdLowering, op: tt.InlineAsm) -> None:
+    raise op.error(
+        f"is not supported on {lw.context.target.name}: only NVIDIA targets take inline assembly. "
+        "Write it with tl operations instead"
+    )
