@@ -8,9 +8,11 @@ derived from the maps.
 from . import gf2
 from .banks import GFX942_BANKS, GFX950_BANKS, NVIDIA_BANKS, Access, Banks, access, conflict_cycles
 from .conversion import Plan, Rename, Shuffle, ThroughShared, plan_conversion, plan_padded
+from .distribution import TileDistribution
 from .encodings import Blocked, DotOperand, Encoding, Linear, Mfma, NvidiaMma, Slice
 from .gf2 import apply, span
 from .linear import Layout, SharedLayout
+from .ownership import hardware_view, tensor_view
 from .shared_encodings import (
     NvmmaShared,
     PaddedShared,
@@ -46,12 +48,15 @@ __all__ = [
     "Slice",
     "SwizzledShared",
     "ThroughShared",
+    "TileDistribution",
     "access",
     "apply",
     "conflict_cycles",
     "gf2",
+    "hardware_view",
     "plan_conversion",
     "plan_padded",
     "span",
     "swizzle_for",
+    "tensor_view",
 ]

@@ -94,6 +94,16 @@ class Access:
     def instructions(self) -> int:
         return 1 << len(self.steps)
 
+    @property
+    def in_order(self) -> Layout:
+        """The layout with its registers in the order in which they are moved."""
+        return Layout(self.layout.shape, self.vector + self.steps, self.layout.lane, self.layout.warp)
+
+    def lane_addresses(self) -> list[int]:
+        """Where each lane of the first warp starts the first instruction."""
+        offsets = gf2.span(map(self.shared.offset, self.layout.lane))
+        return [offset * self.element_bytes for offset in map(self.shared.padded, offsets)]
+
     def address(self, lane: int, step: int = 0) -> int:
         """The byte at which a lane of the first warp starts one instruction."""
         element = gf2.apply(self.layout.lane, lane) ^ step

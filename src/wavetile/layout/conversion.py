@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 
 from . import gf2
 from .banks import WIDEST_BYTES, Access, Banks, access, stored_bytes
@@ -92,7 +93,8 @@ class Shuffle:
 
     @property
     def description(self) -> str:
-        return f"within each warp: {_count(self.shuffles, 'shuffle')} and {_count(self.selects, 'select')} a lane"
+        work = f"{_count(self.shuffles, 'shuffle')} and {_count(self.selects, 'select')}"
+        return f"within each warp: {work} a lane"
 
 
 @dataclass(frozen=True, eq=False)
@@ -252,14 +254,13 @@ def plan_padded(
     src: Encoding, dst: Encoding, shape: tuple[int, ...], element_bits: int, banks: Banks
 ) -> Plan:
     """The plan of Triton's older converter: a plain array with padded rows, one block's reach at a time."""
-    old, new = src.layout(shape).compact(), dst.layout(shape).compact()
+    sides = [e.with_copies(shape) if isinstance(e, Blocked) else e.layout(shape) for e in (src, dst)]
+    old, new = (side.compact() for side in sides)
     if not isinstance(plan := plan_conversion(old, new, element_bits, banks), ThroughShared):
         return plan
-    tile = [max(pair) for pair in zip(_reach(src, old), _reach(dst, new), strict=True)]
+    tile = [max(pair) for pair in zip(*map(_reach, sides), strict=True)]
     last, fastest = len(shape) - 1, new.order()[0]
-    pad = 1
-    if fastest == last:
-        pad = max(side.contiguous(last) for side in (old, new) if side.order()[0] == last)
+    pad = max(map(_leading_run, sides)) if fastest == last else 1
     pad = min(pad, WIDEST_BYTES // stored_bytes(element_bits), tile[fastest])
 
     inside = [bit for axis in new.order() for bit in gf2.bits(tile[axis] - 1 << new.axis_shift(axis))]
@@ -268,12 +269,19 @@ def plan_padded(
     return _through(old, new, SharedLayout(shape, inside + top, padding), len(top), element_bits, banks)
 
 
-def _reach(encoding: Encoding, layout: Layout) -> list[int]:
-    """The extents that a block covers before the layout's pattern repeats."""
-    if isinstance(encoding, Blocked):
-        factors = zip(
-            encoding.size_per_thread, encoding.threads_per_warp, encoding.warps_per_cta, strict=True
-        )
-        return [min(a * b * c, extent) for (a, b, c), extent in zip(factors, layout.shape, strict=True)]
-    furthest = layout.coordinates(gf2.support(layout.thread))
-    return [max(1 << c.bit_length(), layout.contiguous(axis)) for axis, c in enumerate(furthest)]
+def _leading_run(layout: Layout) -> int:
+    """How many of the first registers step along the last axis."""
+    steps = zip(layout.reg, gf2.bits(layout.shape[-1] - 1), strict=False)
+    return 1 << sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], steps))
+
+
+def _reach(layout: Layout) -> list[int]:
+    """The extents that a block covers before its pattern repeats: the last registers only repeat it."""
+    reach, axes = list(layout.shape), []
+    for basis in takewhile(bool, reversed(layout.reg)):
+        axis = layout.axis_of(basis)
+        if 2 * layout.coordinates(basis)[axis] != reach[axis] or (axis in axes and axis != axes[-1]):
+            break
+        reach[axis] //= 2
+        axes.append(axis)
+    return reach

@@ -118,7 +118,11 @@ class Blocked(Encoding):
         check_powers("warpsPerCTA", self.warps_per_cta)
         check_order(self.order)
 
-    def _build(self, shape: Shape, k_axis: int = -1) -> Layout:
+    def _build(self, shape: Shape) -> Layout:
+        return self.with_copies(shape).compact()
+
+    def with_copies(self, shape: Shape, k_axis: int = -1) -> Layout:
+        """The layout with the registers that a tile smaller than a thread's box would repeat."""
         tile = Pattern(shape)
         sizes = [shape[axis] if axis == k_axis else size for axis, size in enumerate(self.size_per_thread)]
         reg = tile.grow_all(sizes, self.order)
@@ -127,7 +131,7 @@ class Blocked(Encoding):
         return Layout(shape, reg + tile.fill(*self.order), lane, warp)
 
     def _operand(self, shape: Shape, operand: DotOperand) -> Layout:
-        return self._build(shape, operand.k_axis)  # for FMAs, a thread holds all of K
+        return self.with_copies(shape, operand.k_axis)  # for FMAs, a thread holds all of K
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ the input 0b11 maps to 1 ^ 6 = 7, and the whole image, in order of input, is [0,
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 
 def log2(value: int) -> int:
@@ -120,9 +120,3 @@ def kernel(bases: Iterable[int]) -> list[int]:
         if not space.add(basis):
             inputs.append(1 << i | (space.solve(basis) or 0))
     return inputs
-
-
-def intersection(first: Sequence[int], second: Sequence[int]) -> list[int]:
-    """A basis of the vectors that lie in both spans, in the order of `first`."""
-    sums = (apply(first, inputs >> len(second)) for inputs in kernel([*second, *first]))
-    return extend((), sums)

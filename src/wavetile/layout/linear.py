@@ -48,7 +48,18 @@ def check_shape(shape: Shape) -> None:
         raise ValueError(f"a layout needs extents that are powers of two, not {list(shape)}")
 
 
-class _Tiled:
+class Displayed:
+    """Draws itself in a notebook."""
+
+    __slots__ = ()
+
+    def _repr_svg_(self) -> str:
+        from ..explain.pictures import layout_svg
+
+        return layout_svg(self)  # type: ignore[arg-type]
+
+
+class _Tiled(Displayed):
     """What both kinds of layout know about the tile itself."""
 
     __slots__ = ("shape",)
@@ -120,6 +131,10 @@ class Layout(_Tiled):
 
     def __repr__(self) -> str:
         return f"Layout({self.shape}, reg={self.reg}, lane={self.lane}, warp={self.warp})"
+
+    def to_json(self) -> dict[str, list[int]]:
+        """The constructor's arguments, by name."""
+        return {name: list(getattr(self, name)) for name in ("shape", "reg", "lane", "warp")}
 
     @property
     def thread(self) -> Bases:
@@ -252,7 +267,10 @@ class SharedLayout(_Tiled):
         return gf2.apply(self.inverse, element)
 
     def padded(self, offset: int) -> int:
-        return offset + sum(offset // interval * pad for interval, pad in self.padding)
+        padded = offset
+        for interval, pad in self.padding:
+            padded += offset // interval * pad
+        return padded
 
     @property
     def size(self) -> int:

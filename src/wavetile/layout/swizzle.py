@@ -86,7 +86,7 @@ def _swizzle(sides: Sequence[Layout], vector: Bases, size: int, banks: Banks, to
 
 
 def _outside(spaces: list[gf2.Space], units: list[int]) -> int:
-    """The simplest XOR of `units` that lies in none of the spaces; failing that, in few, and not the first."""
+    """The simplest XOR of `units` that lies in none of the spaces; failing that, not in the first few."""
     for unit in units:
         if not any(unit in space for space in spaces):
             return unit

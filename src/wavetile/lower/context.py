@@ -18,15 +18,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..analysis import Facts
 from ..base.context import Context
 from ..ir import Module, Op, Value
 from ..ir.dialects import llvm, tt
 from ..ir.types import Address, Float, Index, Pointer, Tile, Type, i8, i32, i64
-from ..layout import Layout, gf2
+from ..layout import Access, Layout, gf2
 from .integers import Arithmetic
+
+if TYPE_CHECKING:
+    from .shared import Buffer
 
 Rule = Callable[[Any, Any], Any]
 
@@ -238,4 +241,12 @@ class Lowering(ABC):
 
     def takes_pairs(self, op: Op, element: Type) -> bool:
         """Whether one instruction does `op` on two elements."""
+        return False
+
+    def read_shared(self, op: Op, memory: Buffer, moves: Access) -> list[Value] | None:
+        """The registers of `moves.layout`, by an instruction such as ldmatrix; None for plain loads."""
+        return None
+
+    def write_shared(self, op: Op, memory: Buffer, moves: Access, regs: list[Value]) -> bool:
+        """Write the registers of `moves.layout` by an instruction such as stmatrix; False for plain stores."""
         return False

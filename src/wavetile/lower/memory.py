@@ -80,9 +80,9 @@ def load(lw: Lowering, op: tt.Load) -> list[Value]:
     code, element = lw.code, register_type(op.result.type)
     access = plan_access(lw, op, op.ptr, element)
     addresses = access.firsts(op.ptr)
-    stored = _stored_type(element)
+    stored = stored_type(element)
     if op.other:
-        vectors = [_to_stored(lw, vector) for vector in access.vectors(op.other)]
+        vectors = [to_stored(lw, vector) for vector in access.vectors(op.other)]
     else:
         vectors = [[code.constant(0, stored)] * access.width] * len(addresses)
     loaded: dict[tuple[Value | None, ...], list[Value]] = {}  # broadcast addresses are loaded once
@@ -91,7 +91,7 @@ def load(lw: Lowering, op: tt.Load) -> list[Value]:
         if key not in loaded:
             loaded[key] = lw.load(op, address, mask, vectors[i])
         vectors[i] = loaded[key]
-    return access.gather([_from_stored(lw, vector, element) for vector in vectors], op.result)
+    return access.gather([from_stored(lw, vector, element) for vector in vectors], op.result)
 
 
 @rule(tt.Store)
@@ -101,7 +101,7 @@ def store(lw: Lowering, op: tt.Store) -> None:
     for mask, address, values in _live(
         access.firsts(op.mask), access.firsts(op.ptr), access.vectors(op.value)
     ):
-        lw.store(op, address, lw.code.both(owner, mask), _to_stored(lw, values))
+        lw.store(op, address, lw.code.both(owner, mask), to_stored(lw, values))
 
 
 @rule(tt.AtomicRMW, tt.AtomicCAS)
@@ -142,17 +142,17 @@ def after_atomic(lw: Lowering, op: Any, regs: list[Value]) -> list[Value]:
     return [code.emit(llvm.Load(place, size, type=regs[0].type)).result for place in places]
 
 
-def _stored_type(element: Any) -> Any:
+def stored_type(element: Any) -> Any:
     """Targets move only numbers: a boolean goes as a byte, and a pointer as an integer."""
     return i8 if element is i1 else Int(element.bits) if isinstance(element, Address) else element
 
 
-def _to_stored(lw: Lowering, values: list[Value]) -> list[Value]:
+def to_stored(lw: Lowering, values: list[Value]) -> list[Value]:
     opcode = "zext" if values[0].type is i1 else "ptrtoint"
-    return [lw.code.cast(opcode, value, _stored_type(value.type)) for value in values]
+    return [lw.code.cast(opcode, value, stored_type(value.type)) for value in values]
 
 
-def _from_stored(lw: Lowering, values: list[Value], element: Any) -> list[Value]:
+def from_stored(lw: Lowering, values: list[Value], element: Any) -> list[Value]:
     if element is i1:
         return [lw.code.icmp("ne", value, 0) for value in values]
     return [lw.code.cast("inttoptr", value, element) for value in values]

@@ -1,0 +1,269 @@
+"""Composable Kernel's tile distributions: layouts in mixed radix, so lengths need not be powers of two.
+
+Each tile axis X is a product of factors H, slowest first, and R lists factors that only make copies. A
+pair (major, minor) names one factor: major 0 is R, major i is the H list of axis i - 1. Every factor is
+a digit either of a thread coordinate P, or of the thread's own coordinates Y:
+
+    H = <2, 2>, <2, 2>             lane = 2 * H0[0] + H1[0]          L0 L0 L1 L1
+    P = (1, 0), (2, 0)             y = (H0[1], H1[1])                L0 L0 L1 L1
+    Y = (1, 1), (2, 1)                                               L2 L2 L3 L3
+                                                                     L2 L2 L3 L3
+
+With one P it is the lane; with two they are the warp and the lane. Registers are row-major over Y.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from operator import index
+from typing import Any, NamedTuple
+
+from . import gf2
+from .linear import Bases, Displayed, Layout, flatten, unflatten
+
+Factor = tuple[int, int]  # (major, minor)
+Index = tuple[int, ...]
+
+
+class Summary(NamedTuple):
+    """A distribution without its dimensions of length 1; each span is the whole extent of its axis."""
+
+    ndim_x: int
+    ndim_y: int
+    ndim_p: int
+    ndim_r: int
+    spans: tuple[Index, ...]
+
+
+@dataclass(frozen=True, init=False)
+class TileDistribution(Displayed):
+    """The six parameters of `tile_distribution_encoding`, in its order and with its meaning."""
+
+    r_lengths: Index
+    h_lengths: tuple[Index, ...]
+    p_majors: tuple[Index, ...]
+    p_minors: tuple[Index, ...]
+    y_majors: Index
+    y_minors: Index
+
+    def __init__(
+        self,
+        r_lengths: Iterable[int],
+        h_lengths: Iterable[Iterable[int]],
+        p_majors: Iterable[Iterable[int]],
+        p_minors: Iterable[Iterable[int]],
+        y_majors: Iterable[int],
+        y_minors: Iterable[int],
+    ) -> None:
+        given: tuple[Any, ...] = r_lengths, h_lengths, p_majors, p_minors, y_majors, y_minors
+        for name, value, nested in zip(self.__annotations__, given, _NESTED, strict=True):
+            try:
+                value = tuple(tuple(map(index, row)) for row in value) if nested else tuple(map(index, value))
+            except TypeError:
+                kind = "sequences of integers" if nested else "integers"
+                raise ValueError(f"{name} must be a sequence of {kind}, not {value!r}") from None
+            object.__setattr__(self, name, value)
+        self._check()
+
+    def _check(self) -> None:
+        if not self.h_lengths or min(sum(self._lengths, ()), default=1) < 1:
+            raise ValueError("a distribution needs at least one axis, and lengths of at least 1")
+        if [*map(len, self.p_majors)] != [*map(len, self.p_minors)] or len(self.y_majors) != len(
+            self.y_minors
+        ):
+            raise ValueError("every major needs one minor")
+        if 0 in self.y_majors:
+            raise ValueError("a Y cannot be an R factor (major 0): only threads make copies")
+        factors = [(major, minor) for major, row in enumerate(self._lengths) for minor in range(len(row))]
+        uses = Counter(sum(self._p_factors, self._y_factors))
+        for factor, count in uses.items():
+            if factor not in factors:
+                raise ValueError(f"(major, minor) = {factor} names no factor")
+            if count > 1:
+                raise ValueError(f"the factor (major, minor) = {factor} is used {count} times")
+        for factor in factors:
+            if factor not in uses and self._length(factor) > 1:
+                raise ValueError(f"the factor (major, minor) = {factor} belongs to no P and no Y")
+
+    @property
+    def _lengths(self) -> tuple[Index, ...]:
+        return (self.r_lengths, *self.h_lengths)
+
+    @property
+    def _p_factors(self) -> list[list[Factor]]:
+        return [[*zip(*pair, strict=True)] for pair in zip(self.p_majors, self.p_minors, strict=True)]
+
+    @property
+    def _y_factors(self) -> list[Factor]:
+        return [*zip(self.y_majors, self.y_minors, strict=True)]
+
+    def _length(self, factor: Factor) -> int:
+        return self._lengths[factor[0]][factor[1]]
+
+    @property
+    def ndim_x(self) -> int:
+        return len(self.h_lengths)
+
+    @property
+    def ndim_y(self) -> int:
+        return len(self.y_majors)
+
+    @property
+    def ndim_p(self) -> int:
+        return len(self.p_majors)
+
+    @property
+    def ndim_r(self) -> int:
+        return len(self.r_lengths)
+
+    @property
+    def shape(self) -> Index:
+        return tuple(map(prod, self.h_lengths))
+
+    @property
+    def p_lengths(self) -> Index:
+        return tuple(prod(map(self._length, factors)) for factors in self._p_factors)
+
+    @property
+    def y_lengths(self) -> Index:
+        return tuple(map(self._length, self._y_factors))
+
+    @property
+    def spans(self) -> tuple[Index, ...]:
+        """For each axis, the lengths of the factors that a thread holds itself."""
+        held = sorted(self._y_factors)
+        return tuple(tuple(self._length(f) for f in held if f[0] == axis + 1) for axis in range(self.ndim_x))
+
+    def summary(self) -> Summary:
+        ndim_y, ndim_p = (
+            sum(length > 1 for length in lengths) for lengths in (self.y_lengths, self.p_lengths)
+        )
+        return Summary(self.ndim_x, ndim_y, ndim_p, self.ndim_r, tuple((extent,) for extent in self.shape))
+
+    def element(self, p: Sequence[int], y: Sequence[int]) -> Index:
+        """The coordinates of the element that thread `p` holds at `y`."""
+        _check_index("P", p, self.p_lengths)
+        _check_index("Y", y, self.y_lengths)
+        digits = dict(zip(self._y_factors, y, strict=True))
+        for coordinate, factors in zip(p, self._p_factors, strict=True):
+            digits.update(zip(factors, unflatten([*map(self._length, factors)], coordinate), strict=True))
+        return tuple(
+            flatten(lengths, (digits.get((major, minor), 0) for minor in range(len(lengths))))
+            for major, lengths in enumerate(self.h_lengths, 1)
+        )
+
+    def owners(self, element: Sequence[int]) -> list[tuple[Index, Index]]:
+        """Every (P, Y) that holds an element, in order: one for each copy."""
+        _check_index("the element", element, self.shape)
+        h_digits = list(map(unflatten, self.h_lengths, element))
+
+        def owner(digits: list[Index]) -> tuple[Index, Index]:
+            p = (flatten([*map(self._length, fs)], (digits[i][j] for i, j in fs)) for fs in self._p_factors)
+            return tuple(p), tuple(digits[i][j] for i, j in self._y_factors)
+
+        return sorted(owner([r_digits, *h_digits]) for r_digits in product(*map(range, self.r_lengths)))
+
+    def to_layout(self) -> Layout:
+        """The same distribution as a linear layout; `ValueError` if it has none."""
+        if not all(map(gf2.is_power_of_two, sum(self._lengths, ()))):
+            raise ValueError("only a distribution whose lengths are all powers of two is a linear layout")
+        if self.ndim_p > 2:
+            raise ValueError(f"a linear layout has a warp and a lane, not {self.ndim_p} P dimensions")
+
+        def bases(factors: list[Factor]) -> list[int]:
+            result = []
+            for major, minor in reversed(factors):
+                step = prod(self._lengths[major][minor + 1 :]) * prod(self.shape[major:]) if major else 0
+                result += [step * bit for bit in gf2.bits(self._length((major, minor)) - 1)]
+            return result
+
+        warp, lane = [[], [], *self._p_factors][-2:]
+        return Layout(self.shape, bases(self._y_factors), bases(lane), bases(warp))
+
+    @staticmethod
+    def from_layout(layout: Layout) -> TileDistribution:
+        """The distribution with the fewest factors that equals `layout`, with P = (warp, lane)."""
+        layout = layout.compact()
+        if sorted(filter(None, layout.reg + layout.thread)) != gf2.bits(layout.elements - 1):
+            raise ValueError("a distribution cannot express a layout that XORs coordinates together")
+        groups = [_runs(layout, bases) for bases in (layout.warp, layout.lane, layout.reg)]
+        lengths: list[list[int]] = [[] for _ in range(layout.rank + 1)]
+        names: dict[tuple[int, int], Factor] = {}
+        runs = [(run, (g, i)) for g, group in enumerate(groups) for i, run in enumerate(group)]
+        for (first, length), place in sorted(runs, key=lambda run: -run[0][0]):
+            major = layout.axis_of(first) + 1 if first else 0
+            names[place] = major, len(lengths[major])
+            lengths[major].append(length)
+        majors, minors = (
+            [[names[g, i][part] for i in range(len(group))] for g, group in enumerate(groups)]
+            for part in (0, 1)
+        )
+        h_lengths = [row or [1] for row in lengths[1:]]
+        return TileDistribution(lengths[0], h_lengths, majors[:2], minors[:2], majors[2], minors[2])
+
+    @staticmethod
+    def parse(text: str) -> TileDistribution:
+        """Read the first `tile_distribution_encoding<...>` in a piece of C++.
+
+        Lengths are literal numbers, or names that the same text sets to one.
+        """
+        text = re.sub(r"//.*|(?s:/\*.*?\*/)|\bck_tile\s*::", " ", text)
+        if not (start := re.search(r"\btile_distribution_encoding\s*<", text)):
+            raise ValueError("found no tile_distribution_encoding<...>")
+        constants = dict(re.findall(r"(\w+)\s*=\s*([0-9]+)\s*;", text))
+        lists: list[list[Any]] = [[]]  # those still open, outermost first
+        for match in re.finditer(r"(?:sequence|tuple)\s*<|\w+|[^\s,]", text[start.end() :]):
+            token = constants.get(match[0], match[0])
+            if token == ">" and len(lists) == 1:
+                if len(lists[0]) != 6:
+                    raise ValueError(f"tile_distribution_encoding takes 6 parameters, not {len(lists[0])}")
+                return TileDistribution(*lists[0])
+            if token == ">":
+                closed = lists.pop()
+                lists[-1].append(closed)
+            elif token.endswith("<") and token != "<":
+                lists.append([])
+            elif token.isdecimal():
+                lists[-1].append(int(token))
+            else:
+                raise ValueError(
+                    f"expected sequence<...>, tuple<...> or a literal number, but found '{token}'"
+                )
+        raise ValueError("tile_distribution_encoding<... is not closed")
+
+    def __str__(self) -> str:
+        def sequence(values: Index) -> str:
+            return f"sequence<{', '.join(map(str, values))}>"
+
+        parameters = (
+            f"tuple<{', '.join(map(sequence, value))}>" if nested else sequence(value)
+            for value, nested in zip(vars(self).values(), _NESTED, strict=True)
+        )
+        return f"tile_distribution_encoding<{', '.join(parameters)}>"
+
+
+_NESTED = (False, True, True, True, False, False)  # which of the six parameters are lists of lists
+
+
+def _check_index(name: str, coordinates: Sequence[int], lengths: Index) -> None:
+    if len(coordinates) != len(lengths) or not all(
+        c in range(n) for c, n in zip(coordinates, lengths, strict=True)
+    ):
+        raise ValueError(f"{name} is {tuple(coordinates)}, which is outside the lengths {lengths}")
+
+
+def _runs(layout: Layout, bases: Bases) -> list[tuple[int, int]]:
+    """Bases that keep doubling along one axis make one factor: its first basis and length, slowest first."""
+    runs: list[tuple[int, int]] = []
+    for basis in bases:
+        first, length = runs[-1] if runs else (-1, 1)
+        if basis == first * length and (not basis or layout.axis_of(basis) == layout.axis_of(first)):
+            runs[-1] = first, 2 * length
+        else:
+            runs.append((basis, 2))
+    return runs[::-1]
