@@ -1,1 +1,47 @@
-"""Wavetile: a tile compiler for Triton kernels."""
+"""Wavetile: a tile compiler for Triton kernels.
+
+    import wavetile as triton
+    import wavetile.language as tl
+
+Importing it costs almost nothing: each name below is fetched from its home when it is first used.
+"""
+
+from wavetile.base.lazy import lazy_attributes
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "CompilationError": "wavetile.base.errors:CompilationError",
+    "CompiledKernel": "wavetile.runtime.compiled:CompiledKernel",
+    "Config": "wavetile.runtime.autotuner:Config",
+    "JITFunction": "wavetile.runtime.jit:JITFunction",
+    "KernelFault": "wavetile.base.errors:KernelFault",
+    "KernelInterface": "wavetile.runtime.jit:KernelInterface",
+    "MockTensor": "wavetile.runtime.tensors:MockTensor",
+    "OutOfResources": "wavetile.base.errors:OutOfResources",
+    "TensorWrapper": "wavetile.runtime.tensors:TensorWrapper",
+    "aggregate": "wavetile.language:aggregate",
+    "autotune": "wavetile.runtime.autotuner:autotune",
+    "cdiv": "wavetile.runtime.helpers:cdiv",
+    "compile": "wavetile.runtime.ahead_of_time:compile",
+    "constexpr_function": "wavetile.language:constexpr_function",
+    "expose": "wavetile.runtime.memory:expose",
+    "heuristics": "wavetile.runtime.autotuner:heuristics",
+    "install": "wavetile.compat.installation:install",
+    "jit": "wavetile.runtime.jit:jit",
+    "language": "wavetile.language",
+    "must_use_result": "wavetile.language:must_use_result",
+    "next_power_of_2": "wavetile.runtime.helpers:next_power_of_2",
+    "reinterpret": "wavetile.runtime.tensors:reinterpret",
+    "runtime": "wavetile.runtime",
+    "set_allocator": "wavetile.runtime.helpers:set_allocator",
+    "testing": "wavetile.testing",
+    "tools": "wavetile.tools",
+}
+
+__all__ = list(_HOMES)
+__getattr__ = lazy_attributes(__name__, _HOMES)
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, "__version__"]

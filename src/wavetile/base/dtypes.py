@@ -63,6 +63,17 @@ def lookup(dtype: Any) -> DType | None:
     return _BY_SPELLING.get(str(dtype).rpartition(".")[2])
 
 
+_BY_IR_NAME = {"f16": "fp16", "bf16": "bf16", "f32": "fp32", "f64": "fp64"}
+_BY_IR_NAME |= {"f8E4M3FN": "fp8e4nv", "f8E5M2": "fp8e5", "f8E4M3FNUZ": "fp8e4b8", "f8E5M2FNUZ": "fp8e5b16"}
+
+
+def from_ir(scalar: Any) -> str:
+    """The short name for one of the IR's scalar types, whose integers have no sign; "ptr" for a pointer."""
+    if hasattr(scalar, "pointee"):
+        return "ptr"
+    return _BY_IR_NAME[scalar.name] if hasattr(scalar, "name") else f"i{scalar.bits}"
+
+
 def to_numpy(name: str) -> np.dtype[Any]:
     """NumPy's type for a short name."""
     import ml_dtypes

@@ -139,12 +139,13 @@ class KernelSource:
             self._tree = ast.increment_lineno(node, line - 1 - indented)
         return self._tree
 
+    @cached_property
     def _namespaces(self) -> list[Any]:
         return [_Closure(self._function), self._function.__globals__]
 
     def scope(self) -> Mapping[str, Any]:
         """The closure and the globals, as they are now. Python's builtins are not included."""
-        return ChainMap(*self._namespaces())
+        return ChainMap(*self._namespaces)
 
     def fingerprint(self) -> str:
         """A digest of all that this function means: equal digests compile to equal code."""
@@ -157,7 +158,7 @@ class KernelSource:
         parameters = {param.name for param in self.params}
         assigned = {node.id for node in names if isinstance(node.ctx, ast.Store)}
         attributes = sorted({node.attr for node in nodes if isinstance(node, ast.Attribute)})
-        namespaces = self._namespaces()
+        namespaces = self._namespaces
         found = []
         for name in sorted({node.id for node in names} - parameters):
             namespace = next((space for space in namespaces if name in space), None)

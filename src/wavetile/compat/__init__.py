@@ -1,0 +1,1 @@
+"""Standing in for `triton`, so that programs and libraries run unchanged."""

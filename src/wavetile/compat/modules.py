@@ -1,0 +1,80 @@
+"""Which of Triton's modules we stand in for, and with what.
+
+A module is either one of ours under another name, or a facade that lists the homes of its names.
+"""
+
+from __future__ import annotations
+
+import wavetile
+
+TRITON_VERSION = "3.9.0"  # the release whose interface we follow
+
+_RUNTIME = "wavetile.runtime"
+_EXTRAS = "wavetile.compat.extras"
+_ERRORS = "wavetile.base.errors"
+_LIBDEVICE = "wavetile.language.extra.libdevice"
+
+
+def _from(module: str, *names: str) -> dict[str, str]:
+    return {name: f"{module}:{name}" for name in names}
+
+
+# The modules inside these are aliases too, unless they are listed here.
+ALIASES = {
+    "triton.language": "wavetile.language",
+    "triton.language.extra.cuda.libdevice": _LIBDEVICE,
+    "triton.language.extra.hip.libdevice": _LIBDEVICE,
+    "triton.runtime.driver": f"{_RUNTIME}.driver",
+    "triton.runtime.jit": f"{_RUNTIME}.jit",
+    "triton.testing": "wavetile.testing",
+    "triton.tools": "wavetile.tools",
+}
+
+_TRITON_ERROR = {"TritonError": f"{_ERRORS}:WavetileError"}
+_RUNTIME_ERRORS = _from(_ERRORS, "OutOfResources") | _from(_EXTRAS, "InterpreterError")
+_RUNTIME_ERRORS |= {
+    "PTXASError": f"{_RUNTIME}.errors:DeviceError",
+    "AutotunerError": f"{_RUNTIME}.errors:LaunchError",
+}
+_AUTOTUNER = _from(f"{_RUNTIME}.autotuner", "Autotuner", "Config", "Heuristics", "autotune", "heuristics")
+_KERNELS = _from(
+    f"{_RUNTIME}.jit", "JITFunction", "KernelInterface", "MockTensor", "TensorWrapper", "reinterpret"
+)
+_COMPILER = _from(f"{_RUNTIME}.ahead_of_time", "ASTSource", "compile") | _from(
+    f"{_RUNTIME}.compiled", "CompiledKernel"
+)
+_COMPILER |= _from(_ERRORS, "CompilationError") | _from(_EXTRAS, "make_backend", "triton_key")
+
+FACADES: dict[str, dict[str, str]] = {
+    "triton": _from("wavetile", *wavetile.__all__) | _TRITON_ERROR | _RUNTIME_ERRORS,
+    "triton.backends": _from(_EXTRAS, "backends"),
+    "triton.backends.compiler": _from(f"{_RUNTIME}.devices", "GPUTarget"),
+    "triton.compiler": _COMPILER,
+    "triton.compiler.compiler": _COMPILER,
+    "triton.compiler.errors": {
+        name: f"{_ERRORS}:CompilationError"
+        for name in ("CompilationError", "CompileTimeAssertionFailure", "UnsupportedLanguageConstruct")
+    },
+    "triton.errors": _TRITON_ERROR,
+    "triton.experimental": {},
+    "triton.knobs": _from(
+        _EXTRAS, "amd", "autotuning", "cache", "compilation", "language", "nvidia", "runtime"
+    ),
+    "triton.runtime": _AUTOTUNER | _KERNELS | _RUNTIME_ERRORS,
+    "triton.runtime.autotuner": _AUTOTUNER
+    | _KERNELS
+    | _RUNTIME_ERRORS
+    | _from(f"{_RUNTIME}.driver", "driver"),
+    "triton.runtime.cache": _from(_EXTRAS, "triton_key"),
+    "triton.runtime.errors": _TRITON_ERROR | _RUNTIME_ERRORS,
+    "triton.runtime.interpreter": _from(_EXTRAS, "InterpretedFunction"),
+}
+for _name in ("runtime", "__version__"):
+    FACADES["triton"].pop(_name, None)
+
+# What to say of the parts that we have left out on purpose.
+REFUSALS = {
+    "triton.experimental.gluon": "Wavetile does not compile Gluon kernels",
+    "triton._C": "Wavetile has none of Triton's native compiler",
+    "triton.profiler": "Wavetile does not have Proton; `wavetile explain` reports on kernels",
+}

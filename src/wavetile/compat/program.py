@@ -1,0 +1,56 @@
+"""Running a user's program in this process, as `python` would, with Wavetile in Triton's place."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import runpy
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from .installation import install
+
+
+@contextlib.contextmanager
+def _environment(changes: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextlib.contextmanager
+def prepare(target: str | None, sanitize: bool = False, compiler: str = "wavetile") -> Iterator[None]:
+    """Have Triton's kernels run through us, here and in child processes, which inherit the environment."""
+    changes = {"WAVETILE_TARGET": target or "", "WAVETILE_SANITIZE": "1" if sanitize else ""}
+    if compiler == "wavetile":
+        paths = str(Path(__file__).with_name("path")), os.environ.get("PYTHONPATH")
+        changes["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    with _environment({name: value for name, value in changes.items() if value}):
+        if compiler == "triton":
+            from . import real_triton
+        with install() if compiler == "wavetile" else real_triton.install():
+            yield
+
+
+def run_program(script: str | None, module: str | None, args: Sequence[str]) -> None:
+    argv, path = sys.argv, list(sys.path)
+    sys.argv = [script or "-m", *args]
+    try:
+        # Python put our own folder first; the program's belongs there.
+        sys.path[: not sys.flags.safe_path] = [
+            os.path.dirname(os.path.realpath(script)) if script else os.getcwd()
+        ]
+        if script:
+            runpy.run_path(os.path.abspath(script), run_name="__main__")
+        else:
+            runpy.run_module(str(module), run_name="__main__", alter_sys=True)
+    finally:
+        sys.argv, sys.path[:] = argv, path

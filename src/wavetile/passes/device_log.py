@@ -1,0 +1,135 @@
+"""Device prints and assertions become ordinary writes to a log, which the host reads after the launch.
+
+So they work alike on every target, with no vendor's `printf`. The log is a hidden last parameter, laid out
+as `base.log_format` says. A print takes a record for each element of each operand, and fills it in. A failed
+assertion notes where it failed, and traps.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..base import dtypes
+from ..base.context import Context
+from ..base.log_format import CAPACITY, ELEMENT_BITS, FAILURE_WORD, RECORD_WORDS, Record
+from ..ir import Block, Builder, Module, Op, Value
+from ..ir.dialects import arith, gpu, tt, wt
+from ..ir.types import Float, Int, Pointer, Tile, Type, i1, i32, i64
+
+
+def device_log(module: Module, context: Context) -> None:
+    kernel = module.kernel
+    if not any(isinstance(op, tt.Print | tt.Assert) for op in kernel.walk()):
+        return
+    log = Value(Pointer(i32), None, "log")
+    kernel.body.args.append(log)
+    kernel.arg_attrs.append({"wt.parameter": "log", "tt.divisibility": 16})
+
+    def expand(block: Block, in_combiner: bool) -> None:
+        old, block.ops = block.ops, []
+        for op in old:
+            if isinstance(op, tt.Print):
+                _print(op, block, log, context)
+            elif isinstance(op, tt.Assert):
+                # A barrier would hide the races that the sanitiser looks for, and a combiner runs in few threads.
+                _assert(op, block, log, context, wait=not (in_combiner or context.options.sanitize))
+            else:
+                block.ops.append(op)
+                for inner in op.blocks:
+                    expand(inner, in_combiner or isinstance(op, tt.Reduce | tt.Scan))
+
+    expand(kernel.body, False)
+
+
+class _Tiles(Builder):
+    """Builds values of one shape, which is `()` for scalars."""
+
+    def __init__(self, block: Block, op: Op, shape: tuple[int, ...]) -> None:
+        super().__init__(block.ops, op.loc)
+        self.shape = shape
+
+    def of(self, element: Type) -> Type:
+        return Tile(self.shape, element) if self.shape else element
+
+    def spread(self, scalar: Value) -> Value:
+        return self(tt.Splat(scalar, type=self.of(scalar.type))) if self.shape else scalar
+
+    def word(self, value: int) -> Value:
+        return self.constant(value, self.of(i32))
+
+    def element_numbers(self) -> Value:
+        if not self.shape:
+            return self.word(0)
+        flat = self(tt.MakeRange(0, self.of(i32).size))
+        return flat if len(self.shape) == 1 else self(tt.Reshape(flat, type=self.of(i32)))
+
+    def widened(self, value: Value) -> Value:
+        """The bits of each element, in the low end of 64."""
+        element, wide = value.type.scalar, value.type.with_element(i64)
+        if isinstance(element, Pointer):
+            return self(tt.PtrToInt(value, type=wide))
+        if isinstance(element, Float):
+            value = self(tt.Bitcast(value, type=value.type.with_element(Int(element.bits))))
+        return value if element.bits == 64 else self(arith.ExtUI(value, type=wide))
+
+
+def _number(context: Context, op: Op, **message: Any) -> int:
+    """The number that stands for a message in the log. An unrolled loop repeats few messages often."""
+    message["loc"] = op.loc
+    if message not in context.messages:
+        context.messages.append(message)
+    if len(context.messages) >> (32 - ELEMENT_BITS):
+        raise op.error(
+            f"is one too many: a kernel may have {len(context.messages) - 1} prints and assertions"
+        )
+    return context.messages.index(message) + 1
+
+
+def _print(op: tt.Print, block: Block, log: Value, context: Context) -> None:
+    if not op.args:
+        number = _number(context, op, kind="print", text=op.prefix, dtype=None)
+        _write_record(_Tiles(block, op, ()), log, number, None)
+    for place, value in enumerate(op.args):
+        text = op.prefix + (f"(operand {place}) " if len(op.args) > 1 else "")
+        dtype = dtypes.from_ir(value.type.scalar)
+        if dtype[0] == "i" and op.is_signed and not op.is_signed[place]:
+            dtype = "u" + dtype[1:]
+        number = _number(
+            context, op, kind="print", text=text, dtype=dtype, shape=value.type.shape, hex=op.hex
+        )
+        _write_record(_Tiles(block, op, value.type.shape), log, number, value)
+
+
+def _write_record(build: _Tiles, log: Value, message: int, value: Value | None) -> None:
+    start = build.spread(log)
+    taken = build(tt.AtomicRMW("add", start, build.word(1), sem="relaxed"))
+    fits = build(arith.CmpI("ult", taken, build.word(CAPACITY)))
+    record = build(tt.AddPtr(start, build(arith.MulI(taken, build.word(RECORD_WORDS)))))
+    fields = {name: build.spread(build(tt.ProgramId(axis))) for axis, name in enumerate("xyz")}
+    fields |= {"element": build.element_numbers(), "message": build.word(message)}
+    if value is not None:
+        bits = build.widened(value)
+        fields["low"] = build(arith.TruncI(bits, type=build.of(i32)))
+        high = build(arith.ShRUI(bits, build.constant(32, bits.type)))
+        fields["high"] = build(arith.TruncI(high, type=build.of(i32)))
+    for name, field in fields.items():
+        after_header = RECORD_WORDS + Record._fields.index(name)
+        build.add(tt.Store(build(tt.AddPtr(record, build.word(after_header))), field, fits))
+
+
+def _assert(op: tt.Assert, block: Block, log: Value, context: Context, wait: bool) -> None:
+    build = _Tiles(block, op, op.condition.type.shape)
+    number = _number(context, op, kind="assert", text=op.message, shape=build.shape)
+    program = build(tt.ProgramId(2))
+    for axis in (1, 0):
+        rows = build(arith.MulI(program, build(tt.NumPrograms(axis))))
+        program = build(arith.AddI(rows, build(tt.ProgramId(axis))))
+    high = build(arith.ShLI(build.widened(program), build.constant(32, i64)))
+    statement = build(arith.OrI(high, build.constant(number << ELEMENT_BITS, i64)))
+    failure = build(arith.OrI(build.spread(statement), build.widened(build.element_numbers())))
+    slot = build(tt.Bitcast(build(tt.AddPtr(log, build.constant(FAILURE_WORD, i32))), type=Pointer(i64)))
+    failed = build(arith.XOrI(op.condition, build.constant(1, build.of(i1))))
+    build.add(tt.AtomicRMW("exch", build.spread(slot), failure, failed, sem="relaxed"))
+    if wait:  # of several threads that hold an element one writes, and the others must not trap before it has
+        build.add(gpu.Barrier())
+    build.add(wt.Trap(failed))

@@ -1,0 +1,354 @@
+"""`@autotune` and `@heuristics`: choosing a kernel's compile-time parameters at each launch.
+
+On a GPU, every configuration is compiled, in parallel, and timed. The emulator's time says nothing about a
+card's, so there the first configuration that fits is used. With WAVETILE_CHECK_CONFIGS set, it runs them all,
+so that a fault in any of them is found.
+
+The attributes of these classes are Triton's, since libraries subclass them.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from wavetile.base import settings
+from wavetile.base.errors import CompilationError, OutOfResources
+from wavetile.base.source import Describer
+
+from . import cache, devices, memory
+from .errors import LaunchError
+from .jit import JITFunction, KernelInterface, Request
+from .tensors import unwrapped
+
+_UNFIT = (OutOfResources,)  # these rule out a configuration, not the kernel
+_RESULTS_VERSION = 1
+
+
+class Config:
+    """Values for a kernel's compile-time parameters, with launch options."""
+
+    def __init__(
+        self,
+        kwargs: dict[str, Any],
+        num_warps: int = 4,
+        num_stages: int = 3,
+        num_ctas: int = 1,
+        maxnreg: int | None = None,
+        pre_hook: Callable[[dict[str, Any]], Any] | None = None,
+        ir_override: str | None = None,
+    ) -> None:
+        self.kwargs = kwargs
+        self.num_warps, self.num_stages, self.num_ctas, self.maxnreg = (
+            num_warps,
+            num_stages,
+            num_ctas,
+            maxnreg,
+        )
+        self.pre_hook, self.ir_override = pre_hook, ir_override
+
+    def all_kwargs(self) -> dict[str, Any]:
+        options = {name: getattr(self, name) for name in ("num_warps", "num_ctas", "num_stages", "maxnreg")}
+        return self.kwargs | {name: value for name, value in options.items() if value is not None}
+
+    def __repr__(self) -> str:
+        return ", ".join(f"{name}: {value}" for name, value in self.all_kwargs().items())
+
+    def __eq__(self, other: object) -> bool:
+        same = isinstance(other, Config) and self.pre_hook == other.pre_hook
+        return same and self.all_kwargs() == other.all_kwargs()  # type: ignore[attr-defined]
+
+    def __hash__(self) -> int:
+        return hash((frozenset(map(repr, self.all_kwargs().items())), self.pre_hook))
+
+
+class Wrapper(KernelInterface):
+    """A kernel that adds keywords to each launch of the one inside it."""
+
+    def __init__(self, fn: Any, arg_names: Sequence[str]) -> None:
+        self.fn, self.arg_names = fn, arg_names
+        self.base_fn = fn
+        while hasattr(self.base_fn, "fn"):
+            self.base_fn = self.base_fn.fn
+        self.__name__, self.__doc__ = self.base_fn.__name__, self.base_fn.__doc__
+
+    def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(zip(self.arg_names, args, strict=False), **kwargs)
+
+    def keywords(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """`kwargs` with what this wrapper would add, if it could not run anything to decide."""
+        raise NotImplementedError
+
+    def compile(self, *args: Any, **kwargs: Any) -> Any:
+        return self.fn.compile(*args, **self.keywords(args, kwargs))
+
+
+class Heuristics(Wrapper):
+    def __init__(self, fn: Any, arg_names: Sequence[str], values: Mapping[str, Callable[..., Any]]) -> None:
+        super().__init__(fn, arg_names)
+        self.values = values
+
+    def keywords(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        named, kwargs = self.named(args, kwargs), dict(kwargs)
+        for name, heuristic in self.values.items():
+            named[name] = kwargs[name] = heuristic(named)
+        return kwargs
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        return self.fn.run(*args, **self.keywords(args, kwargs))
+
+
+class Autotuner(Wrapper):
+    def __init__(
+        self,
+        fn: Any,
+        arg_names: Sequence[str],
+        configs: Sequence[Config],
+        key: Sequence[str],
+        reset_to_zero: Sequence[str] | None = None,
+        restore_value: Sequence[str] | None = None,
+        pre_hook: Callable[..., Any] | None = None,
+        post_hook: Callable[..., Any] | None = None,
+        prune_configs_by: Mapping[str, Any] | None = None,
+        warmup: int | None = None,
+        rep: int | None = None,
+        use_cuda_graph: bool = False,
+        do_bench: Callable[..., Any] | None = None,
+        cache_results: bool = False,
+    ) -> None:
+        super().__init__(fn, arg_names)
+        self.configs, self.keys = list(configs) or [Config({})], key
+        self.reset_to_zero, self.restore_value = list(reset_to_zero or ()), list(restore_value or ())
+        self.restore_copies: dict[str, Any] = {}
+        self.user_defined_pre_hook, self.user_defined_post_hook = bool(pre_hook), bool(post_hook)
+        self.pre_hook, self.post_hook = pre_hook or self._save, post_hook or self._restore
+        pruning = prune_configs_by or {}
+        self.early_config_prune, self.perf_model = (
+            pruning.get("early_config_prune"),
+            pruning.get("perf_model"),
+        )
+        self.configs_top_k = pruning.get("top_k", 1.0)
+        self.num_warmups, self.num_reps, self.use_cuda_graph = warmup, rep, use_cuda_graph
+        self.do_bench = do_bench or self._default_bench
+        self.cache_results = cache_results or bool(os.environ.get("TRITON_CACHE_AUTOTUNING"))
+        self.cache: dict[tuple[Any, ...], Config] = {}
+        self.configs_timings: dict[Config, Any] = {}
+        self.nargs: dict[str, Any] = {}
+        self._tuning = threading.RLock()
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        config = self.configs[0]
+        if len(self.configs) > 1:
+            named = self.named(args, kwargs)
+            types = [value.dtype for value in named.values() if hasattr(value, "dtype")]
+            key = (*[named[name] for name in self.keys if name in named], *types)
+            if key not in self.cache:
+                with self._tuning:
+                    if key not in self.cache:
+                        self.cache[key] = self._choose(key, args, kwargs)
+            config = self.cache[key]
+        self.best_config = config
+        keywords = self._with(config, kwargs)
+        if config.pre_hook:
+            config.pre_hook(self.named(args, keywords))
+        return self.fn.run(*args, **keywords)
+
+    def warmup(self, *args: Any, **kwargs: Any) -> list[Any]:
+        return [
+            self.fn.warmup(*args, **self._with(config, kwargs)) for config in self._candidates(args, kwargs)
+        ]
+
+    def keywords(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        return self._with(self._candidates(args, kwargs)[0], kwargs)
+
+    def prune_configs(self, kwargs: dict[str, Any]) -> list[Config]:
+        configs = self.configs
+        if self.early_config_prune:
+            configs = list(self.early_config_prune(configs, self.nargs, **kwargs))
+            if not configs:
+                raise LaunchError(f"`early_config_prune` left `{self.__name__}` no configuration")
+        if model := self.perf_model:
+            keep = self.configs_top_k
+            keep = max(1, int(len(configs) * keep)) if isinstance(keep, float) else keep
+            configs = sorted(configs, key=lambda config: model(**self.nargs, **self._with(config, kwargs)))[
+                :keep
+            ]
+        return configs
+
+    def _candidates(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Config]:
+        with self._tuning:
+            self.nargs = self.named(args, {})
+            try:
+                return self.prune_configs(kwargs)
+            finally:
+                self.nargs = {}  # or it would keep the tensors alive
+
+    def _with(self, config: Config, kwargs: dict[str, Any]) -> dict[str, Any]:
+        if not kwargs.keys().isdisjoint(config.kwargs):
+            both = ", ".join(sorted(kwargs.keys() & config.kwargs.keys()))
+            raise LaunchError(f"`{self.__name__}` autotunes {both}, so a launch must not give it too")
+        return kwargs | config.all_kwargs()
+
+    def _choose(self, key: tuple[Any, ...], args: Sequence[Any], kwargs: dict[str, Any]) -> Config:
+        configs = self._candidates(args, kwargs)
+        if len(configs) == 1:
+            return configs[0]
+        device = self._device(args, kwargs)
+        if device.is_gpu and not kwargs.get("warmup"):
+            return self._fastest(key, configs, device, args, kwargs)
+        fitting = self._fitting(configs, args, kwargs)
+        best = next(fitting)
+        if settings.check_all_configs() and not kwargs.get("warmup"):
+            for config in fitting:
+                self._trial_leaving_no_trace(config, args, kwargs)
+        return best
+
+    def _device(self, args: Sequence[Any], kwargs: dict[str, Any]) -> devices.Device:
+        """The launch itself checks that the tensors agree."""
+        tensors = list(memory.tensors_in((*args, *kwargs.values())))
+        on_gpu = next((tensor for tensor in tensors if getattr(tensor, "is_cuda", False)), None)
+        if on_gpu is not None:
+            return devices.gpu(on_gpu.device.index)
+        return devices.emulator() if tensors else devices.default()
+
+    def _fitting(self, configs: list[Config], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """The configurations that compile, in order. If none does, the first one's error is raised."""
+        errors = []
+        for config in configs:
+            keywords = self._with(config, kwargs)
+            try:
+                if config.pre_hook:
+                    config.pre_hook(self.named(args, keywords))
+                self.fn.run(*args, **keywords | {"warmup": True})
+            except _UNFIT as error:
+                errors.append(error)
+            else:
+                yield config
+        if len(errors) == len(configs):
+            raise errors[0]
+
+    def _trial(self, config: Config, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        keywords = self._with(config, kwargs)
+        named = self.named(args, keywords)
+        if config.pre_hook:
+            config.pre_hook(named)
+        self.pre_hook(named)
+        try:
+            self.fn.run(*args, **keywords)
+        except Exception as error:
+            self.post_hook(named, exception=error)
+            error.add_note(f"while autotuning, with {config}")
+            raise
+        self.post_hook(named, exception=None)
+
+    def _trial_leaving_no_trace(self, config: Config, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        with memory.preserved((*args, *kwargs.values())):
+            self._trial(config, args, kwargs)
+
+    def _fastest(
+        self,
+        key: Any,
+        configs: list[Config],
+        device: devices.Device,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+    ) -> Config:
+        from .parallel import compile_all, progress
+
+        identity = Describer().describe((self._kernel(), key, [config.all_kwargs() for config in configs]))
+        stored_as = cache.key("autotune", _RESULTS_VERSION, identity, device.target, device.properties())
+        timings = cache.load(stored_as) if self.cache_results else None
+        if timings is None:
+            started = time.perf_counter()
+            compile_all(self._requests(configs, args, kwargs))
+            timings = [
+                self._time(config, args, kwargs) for config in progress(configs, f"tuning {self.__name__}")
+            ]
+            self.bench_time = time.perf_counter() - started
+            if all(math.isinf(timing[0]) for timing in timings):
+                return configs[0]  # whose launch will say what is wrong
+            if self.cache_results:
+                cache.store(stored_as, timings)
+        self.configs_timings = dict(zip(configs, timings, strict=True))
+        best = min(configs, key=self.configs_timings.__getitem__)
+        self.pre_hook(self.named(args, self._with(best, kwargs)), reset_only=True)
+        if os.environ.get("TRITON_PRINT_AUTOTUNING") == "1":
+            print(f"Autotuning `{self.__name__}` for {key} chose {best}")
+        return best
+
+    def _kernel(self) -> Any:
+        kernel = self.fn
+        while isinstance(kernel, Wrapper):
+            kernel = kernel.fn
+        return kernel
+
+    def _requests(self, configs: list[Config], args: Sequence[Any], kwargs: dict[str, Any]) -> list[Request]:
+        """What the trials will compile, as far as that can be told. Errors are left for the trials to meet."""
+        requests = []
+        for config in configs:
+            kernel, keywords = self.fn, self._with(config, kwargs)
+            if config.pre_hook:
+                config.pre_hook(self.named(args, keywords))
+            while isinstance(kernel, Wrapper):
+                kernel, keywords = kernel.fn, kernel.keywords(args, keywords)
+            if isinstance(kernel, JITFunction):
+                grid, _ = keywords.pop("grid"), keywords.pop("warmup")
+                try:
+                    requests.append(kernel.request(args, keywords, grid))
+                except CompilationError:
+                    continue
+        return requests
+
+    def _time(self, config: Config, args: Sequence[Any], kwargs: dict[str, Any]) -> list[float]:
+        try:
+            timing = self.do_bench(lambda: self._trial(config, args, kwargs), quantiles=(0.5, 0.2, 0.8))
+        except _UNFIT:
+            return [math.inf]
+        return list(map(float, timing)) if isinstance(timing, Sequence) else [float(timing)]
+
+    def _default_bench(self, fn: Callable[[], Any], quantiles: Sequence[float]) -> Any:
+        from wavetile import testing
+
+        if self.use_cuda_graph:
+            return testing.do_bench_cudagraph(fn, self.num_reps or 20, quantiles=quantiles)
+        return testing.do_bench(fn, self.num_warmups or 25, self.num_reps or 100, quantiles=quantiles)
+
+    def _save(self, named: dict[str, Any], reset_only: bool = False) -> None:
+        for name in self.reset_to_zero:
+            memory.overwrite(unwrapped(named[name]), 0)
+        if not reset_only:
+            self.restore_copies = {name: memory.copied(unwrapped(named[name])) for name in self.restore_value}
+
+    def _restore(self, named: dict[str, Any], exception: Exception | None) -> None:
+        for name, copy in self.restore_copies.items():
+            memory.overwrite(unwrapped(named[name]), copy)
+        self.restore_copies = {}
+
+
+def autotune(
+    configs: Sequence[Config],
+    key: Sequence[str],
+    prune_configs_by: Mapping[str, Any] | None = None,
+    reset_to_zero: Sequence[str] | None = None,
+    restore_value: Sequence[str] | None = None,
+    pre_hook: Callable[..., Any] | None = None,
+    post_hook: Callable[..., Any] | None = None,
+    warmup: int | None = None,
+    rep: int | None = None,
+    use_cuda_graph: bool = False,
+    do_bench: Callable[..., Any] | None = None,
+    cache_results: bool = False,
+) -> Callable[[Any], Autotuner]:
+    """Choose among `configs` for each new value of the arguments that `key` names, and of the tensors' types."""
+    hooks = reset_to_zero, restore_value, pre_hook, post_hook
+    timing = warmup, rep, use_cuda_graph, do_bench, cache_results
+    return lambda fn: Autotuner(fn, fn.arg_names, configs, key, *hooks, prune_configs_by, *timing)
+
+
+def heuristics(values: Mapping[str, Callable[[dict[str, Any]], Any]]) -> Callable[[Any], Heuristics]:
+    """Compute parameters from the other arguments, which each function gets by name."""
+    return lambda fn: Heuristics(fn, fn.arg_names, values)

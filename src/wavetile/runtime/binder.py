@@ -1,0 +1,114 @@
+"""The quick way into a launch: a function generated for each kernel, with the kernel's own parameters.
+
+Specialising a call, answering the compiler's questions and finding the code take tens of microseconds, but
+depend on little: the types, the integers, the low bits of the addresses and the grid. The binder builds a key
+of just those, with no loop and no call of ours, and looks up a launcher that an earlier, slow launch left
+behind. For `def scale(x, BLOCK: tl.constexpr)` it is, in outline:
+
+    def scale(grid, /, x=MISSING, BLOCK=MISSING, *extra, num_warps=None, **options):
+        if (t0 := type(x)) in tensor_types:
+            v0, t0 = x.data_ptr(), x.dtype
+            k0 = (v0 & 15) + 16 * x.get_device()
+        ...
+        key = (grid, t0, k0, type(BLOCK), BLOCK, num_warps)
+        if key in memo and every global that the kernel reads is the object it was:
+            return memo[key]((v0, None))
+        return slow(grid, (x, BLOCK), extra, options, key)
+"""
+
+from __future__ import annotations
+
+import inspect
+import struct
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from wavetile.base.source import NO_DEFAULT, Read
+
+from .arguments import PLAIN, KernelParam, exact
+from .errors import GENERATED
+
+MISSING = NO_DEFAULT
+tensor_types: set[type] = set()  # the classes of GPU tensor that launches have met
+
+_COMMON_OPTIONS = ("num_warps", "num_stages")  # as parameters of their own, they need no dictionary
+
+# `$` marks our names, which must not meet the kernel's.
+_RUN_TIME = """
+        if ($t{n} := $type({name})) in $tensor_types:
+            $v{n} = {name}.data_ptr()
+            $t{n} = {name}.dtype
+            $k{n} = ($v{n} & 15) + 16 * {name}.get_device(){storage}
+        else:
+            $v{n} = {name}
+            $k{n} = None if $t{n} is $float else {name}"""
+_STORAGE = ", {name}.storage_offset() == 0, {name}.untyped_storage().nbytes() >> 31"
+_COMPILE_TIME = """
+        $k{n} = {name} if ($t{n} := $type({name})) in $plain else $exact({name})"""
+_BINDER = """
+def launch($grid, /, {parameters}, **$options):
+    if $type($grid) is not $tuple:
+        if $callable($grid):
+            $grid = $grid({{{by_name}}})
+        if $type($grid) is $list:
+            $grid = $tuple($grid)
+    $key = None
+    try:{classify}
+        $key = ($grid, {key} $options and $tuple($options.items()) or None)
+        if {unchanged}:
+            return $memo[$key](({values}))
+    except $misses:
+        pass
+    return $slow($grid, ({given}), {extra}, {{{common} **$options}}, $key)
+"""
+
+
+def make_binder(
+    name: str,
+    params: Sequence[KernelParam],
+    reads: Sequence[Read],
+    memo: dict[Any, Any],
+    slow: Callable[..., Any],
+) -> Callable[..., Any]:
+    torch = sys.modules.get("torch")
+    storage = _STORAGE if torch is not None and torch.version.hip else ""  # see `Call.arguments_for`
+    names = [param.name for param in params]
+    common = [option for option in _COMMON_OPTIONS if option not in names]
+    rest = next((param.name for param in params if param.kind == inspect.Parameter.VAR_POSITIONAL), "$extra")
+
+    def declared(*kinds: Any) -> list[str]:
+        return [f"{param.name}=$default{param.num}" for param in params if param.kind in kinds]
+
+    def listed(items: Any) -> str:
+        return "".join(f"{item}, " for item in items)
+
+    def classify(param: KernelParam) -> str:
+        template = _COMPILE_TIME if param.is_constexpr else _RUN_TIME.replace("{storage}", storage)
+        return template.format(n=param.num, name=param.name)
+
+    positional = declared(inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    by_keyword = declared(inspect.Parameter.KEYWORD_ONLY) + [f"{option}=None" for option in common]
+    guards = [f"$space{n}[$name{n}] is $value{n}" for n in range(len(reads))]
+    text = _BINDER.format(
+        parameters=", ".join([*positional, f"*{rest}", *by_keyword]),
+        by_name=listed(f"{name!r}: {name}" for name in names),
+        classify="".join(map(classify, params)),
+        key=listed([*(f"$t{param.num}, $k{param.num}" for param in params), *common]),
+        unchanged=" and ".join([f"not {rest}", *guards]),
+        values=listed("None" if param.is_constexpr else f"$v{param.num}" for param in params),
+        given=listed(names),
+        extra="$extra" if rest == "$extra" else "()",
+        common=listed(f"{option!r}: {option}" for option in common),
+    )
+    scope: dict[str, Any] = {kind.__name__: kind for kind in (type, float, tuple, list, callable, exact)}
+    scope |= {"plain": PLAIN, "tensor_types": tensor_types, "memo": memo, "slow": slow}
+    # Not seen before, not hashable, or a number that needs converting: the slow way deals with them all.
+    scope["misses"] = (KeyError, TypeError, OverflowError, struct.error)
+    scope |= {f"default{param.num}": param.default for param in params}
+    for n, read in enumerate(reads):
+        scope |= {f"space{n}": read.namespace, f"name{n}": read.name, f"value{n}": read.value}
+    scope = {f"_wavetile_{key}": value for key, value in scope.items()}
+    exec(compile(text.replace("$", "_wavetile_"), GENERATED, "exec"), scope)
+    scope["launch"].__qualname__ = name  # for Python's own complaint about a repeated argument
+    return scope["launch"]

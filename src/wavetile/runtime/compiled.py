@@ -1,0 +1,71 @@
+"""What a launch or a compile returns."""
+
+from __future__ import annotations
+
+import functools
+import re
+import threading
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from wavetile.base.binary import Binary
+from wavetile.base.options import Options
+
+from . import devices
+from .devices import Device, Program
+from .stages import Stages
+
+
+class CompiledKernel:
+    """One kernel's machine code for one target, with every stage that led to it in `asm`."""
+
+    def __init__(self, binary: Binary, options: Options, key: str, launch: Callable[..., Any]) -> None:
+        self.binary, self.options = binary, options
+        self.name, self.target, self.asm = binary.name, binary.target, Stages(binary)
+        self.hash = key
+        self._launch = launch
+        self._programs: dict[Device, Program] = {}
+        self._loading = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"<CompiledKernel {self.name} for {self.target}>"
+
+    def __getitem__(self, grid: Any) -> Callable[..., CompiledKernel]:
+        return functools.partial(self._launch, self, grid)
+
+    def program(self, device: Device) -> Program:
+        """This code, loaded on `device`."""
+        if device not in self._programs:
+            with self._loading:
+                if device not in self._programs:
+                    self._programs[device] = device.load(self.binary)
+        return self._programs[device]
+
+    @functools.cached_property
+    def metadata(self) -> SimpleNamespace:
+        binary = self.binary
+        facts = {"name": self.name, "hash": self.hash, "target": devices.gpu_target(self.target)}
+        facts |= {"num_warps": binary.num_warps, "warp_size": binary.warp_size, "num_ctas": 1}  # type: ignore[dict-item]
+        return SimpleNamespace(**self.options._asdict() | facts, shared=binary.shared_bytes)
+
+    @property
+    def n_regs(self) -> int:
+        """Vector registers per thread. For PTX only the driver knows, so that takes a GPU."""
+        return self._registers[0]
+
+    @property
+    def n_spills(self) -> int:
+        return self._registers[1]
+
+    @functools.cached_property
+    def _registers(self) -> tuple[int, ...]:
+        assembly = self.asm.get("amdgcn")
+        if isinstance(assembly, str):
+            fields = dict(re.findall(r"\.(vgpr_count|vgpr_spill_count):\s*(\d+)", assembly))
+            return int(fields["vgpr_count"]), int(fields["vgpr_spill_count"])
+        device = next(iter(self._programs), None) or devices.for_target(self.target)
+        return self.program(device).registers()
+
+    def _init_handles(self) -> None:
+        """Triton's tutorials call this before they read `n_regs`; here that loads the code itself."""

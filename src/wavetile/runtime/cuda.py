@@ -1,0 +1,226 @@
+"""The driver for NVIDIA GPUs, straight on `libcuda`. Names and numbers are those of `cuda.h`.
+
+We share PyTorch's context and current stream, so launches order with its work and are captured in its graphs.
+The driver compiles our PTX to a cubin, which the cache keeps.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import struct
+import sys
+from collections.abc import Callable, Iterator
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from typing import Any
+
+from wavetile.base import dtypes
+from wavetile.base.binary import Binary, Parameter
+from wavetile.base.errors import OutOfResources
+
+from . import cache
+from .arguments import DescriptorValue
+from .devices import GPUTarget, Program, target_name
+from .errors import DeviceError, LaunchError, call_site
+from .gpu import HEADER_BYTES, GpuDevice, GpuProgram, Launcher, Library
+from .launch_options import Grid
+from .stored import bytes_from_json, bytes_to_json
+
+_DEVICE_ATTRIBUTES = {
+    "warpSize": 10,
+    "max_num_regs": 12,
+    "sm_clock_rate": 13,
+    "multiprocessor_count": 16,
+    "mem_clock_rate": 36,
+    "mem_bus_width": 37,
+    "major": 75,
+    "minor": 76,
+    "max_shared_mem": 97,
+}
+_FUNC_MAX_THREADS, _FUNC_LOCAL_BYTES, _FUNC_NUM_REGS, _FUNC_MAX_DYNAMIC_SHARED_BYTES = 0, 3, 4, 8
+_JIT_ERROR_LOG, _JIT_ERROR_LOG_BYTES, _JIT_TARGET = 5, 6, 9
+_JIT_INPUT_PTX = 1
+_TARGET_COMPUTE_90A = 0x10000 + 90
+_MEMHOSTALLOC_PORTABLE_AND_MAPPED = 0x01 | 0x02
+_MAP_UNSIGNED_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # by size
+_MAP_FLOAT_TYPES = {"fp16": 6, "fp32": 7, "fp64": 8, "bf16": 9}  # which matter for padding with NaN
+_MAP_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
+_MAP_L2_PROMOTION_128B = 2
+_MAX_GRID_YZ = 65535
+
+
+class _Cuda(Library):
+    def describe(self, status: int) -> str:
+        text = c_char_p()
+        self.functions.cuGetErrorString(status, byref(text))
+        return f"{(text.value or b'unknown error').decode()} (CUDA error {status})"
+
+
+@functools.cache
+def _library() -> _Cuda:
+    cuda = _Cuda("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    cuda.call("cuInit", 0)
+    return cuda
+
+
+class CudaDevice(GpuDevice):
+    def __init__(self, torch: Any, index: int) -> None:
+        self.cuda = cuda = _library()
+        self.index = index
+        self.stream = torch._C._cuda_getCurrentRawStream
+        self.torch_device = torch._C._cuda_getDevice if torch.cuda.device_count() > 1 else None
+        self._handle = cuda.get(c_int, "cuDeviceGet", index)
+        self._context = cuda.get(c_void_p, "cuDevicePrimaryCtxRetain", self._handle)
+        self.capability = self.attribute("major") * 10 + self.attribute("minor")
+        if self.capability < 80:
+            raise DeviceError(f"Wavetile needs an Ampere GPU or later; this one is sm_{self.capability}")
+        self.target = target_name(GPUTarget("cuda", self.capability, 32))
+
+    def attribute(self, name: str) -> int:
+        return self.cuda.get(c_int, "cuDeviceGetAttribute", _DEVICE_ATTRIBUTES[name], self._handle).value
+
+    def properties(self) -> dict[str, Any]:
+        return {name: self.attribute(name) for name in _DEVICE_ATTRIBUTES}
+
+    @contextlib.contextmanager
+    def selected(self) -> Iterator[None]:
+        self.cuda.call("cuCtxPushCurrent_v2", self._context)
+        try:
+            yield
+        finally:
+            self.cuda.functions.cuCtxPopCurrent_v2(byref(c_void_p()))
+
+    def allocate_on_host(self, size: int) -> tuple[int, int]:
+        host = self.cuda.get(c_void_p, "cuMemHostAlloc", c_size_t(size), _MEMHOSTALLOC_PORTABLE_AND_MAPPED)
+        return host.value, self.cuda.get(c_uint64, "cuMemHostGetDevicePointer_v2", host, 0).value
+
+    def synchronize(self) -> None:
+        stream, capturing = c_void_p(self.stream(self.index)), c_int()
+        self.cuda.call("cuStreamIsCapturing", stream, byref(capturing))
+        if not capturing.value:
+            self.cuda.call("cuStreamSynchronize", stream)
+
+    def load(self, binary: Binary) -> Program:
+        ptx = str(binary.asm["ptx"])
+        key = cache.key(ptx, self.capability, self.cuda.get(c_int, "cuDriverGetVersion").value)
+        with self.selected():
+            if stored := cache.load(key):
+                return CudaProgram(self, binary, bytes_from_json(stored))
+            cubin = self._assemble(ptx)
+            cache.store(key, bytes_to_json(cubin))
+            return CudaProgram(self, binary, cubin)
+
+    def _assemble(self, ptx: str) -> bytes:
+        cuda = self.cuda
+        errors = ctypes.create_string_buffer(1 << 13)
+        options = {_JIT_ERROR_LOG: ctypes.addressof(errors), _JIT_ERROR_LOG_BYTES: len(errors)}
+        if self.target == "sm_90":
+            options[_JIT_TARGET] = _TARGET_COMPUTE_90A
+        # The driver keeps pointers to both arrays until the link is destroyed.
+        names, values = (c_int * len(options))(*options), (c_void_p * len(options))(*options.values())
+        link, cubin, size = c_void_p(), c_void_p(), c_size_t()
+        cuda.call("cuLinkCreate_v2", len(options), names, values, byref(link))
+        try:
+            text = ptx.encode() + b"\0"
+            cuda.call(
+                "cuLinkAddData_v2", link, _JIT_INPUT_PTX, text, c_size_t(len(text)), b"kernel", 0, None, None
+            )
+            cuda.call("cuLinkComplete", link, byref(cubin), byref(size))
+            return ctypes.string_at(cubin, size.value)
+        except DeviceError as error:
+            raise DeviceError(f"{error.message}\n{errors.value.decode(errors='replace')}") from None
+        finally:
+            cuda.functions.cuLinkDestroy(link)
+
+
+class CudaProgram(GpuProgram):
+    device: CudaDevice
+
+    def __init__(self, device: CudaDevice, binary: Binary, cubin: bytes) -> None:
+        super().__init__(device, binary)
+        cuda = device.cuda
+        self._cubin = cubin  # with lazy loading, the driver may read it later
+        module = cuda.get(c_void_p, "cuModuleLoadData", cubin)
+        self._function = cuda.get(c_void_p, "cuModuleGetFunction", module, binary.name.encode())
+        for what, needed, limit in (
+            ("bytes of shared memory", binary.shared_bytes, device.attribute("max_shared_mem")),
+            ("threads", self.threads, self._attribute(_FUNC_MAX_THREADS)),
+        ):
+            if needed > limit:
+                raise OutOfResources(
+                    f"`{binary.name}` needs {needed} {what}; this GPU allows it {limit}", call_site()
+                )
+        cuda.call("cuFuncSetAttribute", self._function, _FUNC_MAX_DYNAMIC_SHARED_BYTES, binary.shared_bytes)
+        # A CUlaunchConfig: the sizes, the stream, and no attributes. The parameters follow it.
+        self._pack = struct.Struct(f"<32sQ{HEADER_BYTES - 40}x{self.format}").pack_into
+
+    def _attribute(self, attribute: int) -> int:
+        return self.device.cuda.get(c_int, "cuFuncGetAttribute", attribute, self._function).value
+
+    def registers(self) -> tuple[int, int]:
+        with self.device.selected():
+            return self._attribute(_FUNC_NUM_REGS), self._attribute(_FUNC_LOCAL_BYTES) // 4
+
+    def launcher(self, blocks: Grid, pick: Callable[[tuple], tuple], result: Any) -> Launcher:
+        if max(blocks[1:]) > _MAX_GRID_YZ:
+            raise LaunchError(
+                f"the second and third counts of a grid are at most {_MAX_GRID_YZ} on NVIDIA GPUs"
+            )
+        device, function, pack = self.device, self._function, self._pack
+        index, stream, torch_device = device.index, device.stream, device.torch_device
+        sizes = struct.pack("<7I4x", *blocks, self.threads, 1, 1, self.binary.shared_bytes)
+        take, give_back, new_frame = self.frames.pop, self.frames.append, self.new_frame
+        submit = device.cuda.functions.cuLaunchKernelEx
+
+        def launch(values: tuple) -> Any:
+            try:
+                frame = take()
+            except IndexError:
+                frame = new_frame()
+            buffer, pointers = frame
+            pack(buffer, 0, sizes, stream(index), *pick(values))
+            # Switching contexts takes time, and is needed only for another device or on a new thread.
+            if (torch_device and torch_device() != index) or submit(buffer, function, pointers, None):
+                with device.selected():
+                    device.cuda.check("cuLaunchKernelEx", submit(buffer, function, pointers, None))
+            give_back(frame)
+            return result
+
+        return launch
+
+    def tensor_map(self, parameter: Parameter, descriptor: DescriptorValue) -> bytes:
+        fields = descriptor.shape, descriptor.strides, descriptor.dtype, descriptor.padding
+        return _tensor_map(int(descriptor), *fields, parameter.box, parameter.swizzle)
+
+
+@functools.lru_cache(1024)
+def _tensor_map(
+    address: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    dtype: str,
+    padding: str,
+    box: tuple[int, ...],
+    swizzle: int,
+) -> bytes:
+    """CUDA lists dimensions innermost first, and strides in bytes, without the innermost."""
+    rank, size = len(shape), dtypes.DTYPES[dtype].size
+    room = ctypes.create_string_buffer(256)
+    aligned = ctypes.addressof(room) + -ctypes.addressof(room) % 128
+    _library().call(
+        "cuTensorMapEncodeTiled",
+        c_void_p(aligned),
+        _MAP_FLOAT_TYPES.get(dtype, _MAP_UNSIGNED_TYPES[size]),
+        rank,
+        c_void_p(address),
+        (c_uint64 * rank)(*reversed(shape)),
+        (c_uint64 * rank)(*(stride * size for stride in reversed(strides[:-1]))),
+        (c_uint32 * rank)(*reversed(box)),
+        (c_uint32 * rank)(*[1] * rank),
+        0,  # not interleaved
+        _MAP_SWIZZLES[swizzle],
+        _MAP_L2_PROMOTION_128B,
+        int(padding == "nan"),
+    )
+    return ctypes.string_at(aligned, 128)

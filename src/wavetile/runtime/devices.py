@@ -1,0 +1,132 @@
+"""What a device is, and which one a call runs on: the GPU that holds its tensors, or else the emulator."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from wavetile.base import settings
+from wavetile.base.binary import Binary
+
+from .errors import LaunchError
+
+if TYPE_CHECKING:
+    from .arguments import Call
+    from .launch_options import Grid
+
+
+class GPUTarget(NamedTuple):
+    """A target as Triton describes it."""
+
+    backend: str
+    arch: int | str
+    warp_size: int
+
+
+def gpu_target(target: str) -> GPUTarget:
+    return (
+        GPUTarget("hip", target, 64)
+        if target in settings.AMD_TARGETS
+        else GPUTarget("cuda", int(target[3:]), 32)
+    )
+
+
+def target_name(target: str | GPUTarget) -> str:
+    """Ours for a target in either spelling. Later NVIDIA cards lack Hopper's instructions, and get Ampere's."""
+    arch = getattr(target, "arch", target)
+    if isinstance(arch, int):
+        arch = "sm_80" if arch > 80 and arch != 90 else f"sm_{arch}"
+    return settings.check_target(arch)
+
+
+class Program:
+    """A kernel that is loaded on a device."""
+
+    def launch(self, grid: Grid, call: Call) -> Any:
+        """Run it on a grid that is not empty. Returns the emulator's counters, if it kept any."""
+        raise NotImplementedError
+
+    def shortcut(self, grid: Grid, places: Sequence[int], result: Any) -> Callable[[tuple], Any] | None:
+        """A quicker way to launch on this grid again, if there is one.
+
+        It takes a tuple in which run-time argument `n` is at `places[n]`, and returns `result`.
+        """
+        return None
+
+    def registers(self) -> tuple[int, int]:
+        """The registers that a thread uses and spills, where the assembly does not tell."""
+        raise NotImplementedError
+
+
+class Device:
+    target: str
+    is_gpu = False
+
+    def load(self, binary: Binary) -> Program:
+        raise NotImplementedError
+
+    def properties(self) -> dict[str, Any]:
+        """Under Triton's names."""
+        raise NotImplementedError
+
+
+@functools.cache
+def gpu(index: int) -> Device:
+    """PyTorch calls both makers' cards `cuda`; its build says which they are."""
+    torch = sys.modules["torch"]
+    if torch.version.hip:
+        from .hip import HipDevice
+
+        return HipDevice(torch, index)
+    from .cuda import CudaDevice
+
+    return CudaDevice(torch, index)
+
+
+def emulator(target: str | None = None) -> Device:
+    """A device for `target`, or for the setting. One for an NVIDIA target can compile, but not run."""
+    from .emulated import EmulatedDevice
+
+    return EmulatedDevice.of(target or settings.target())
+
+
+def default() -> Device:
+    """PyTorch's current GPU, if the program has brought PyTorch and there is one."""
+    torch = sys.modules.get("torch")
+    return gpu(torch.cuda.current_device()) if torch and torch.cuda.is_available() else emulator()
+
+
+def for_target(target: str) -> Device:
+    device = default()
+    return device if device.is_gpu and device.target == target else emulator(target)
+
+
+def for_call(call: Call, target: str | None = None) -> Device:
+    """The device of a call's tensors. `target`, if given, is the one that the code was compiled for."""
+    homes = {place: getattr(tensor, "device", None) for place, tensor in call.tensors.items()}
+    kinds = {place: getattr(home, "type", home) for place, home in homes.items() if home is not None}
+    first = next((place for place, kind in kinds.items() if kind == "cuda"), None)
+    for place, kind in kinds.items():
+        if kind not in ("cpu", "cuda", "meta"):
+            raise call.error(call.names[place], f"is on {homes[place]}, where Wavetile cannot run kernels")
+        if first is not None and homes[place] != homes[first] and not _gpu_may_see(call.tensors[place]):
+            problem = f"is on {homes[place]}, but `{call.names[first]}` is on {homes[first]}"
+            raise call.error(call.names[place], problem)
+    if first is not None:
+        device = gpu(call.tensors[first].device.index)
+    elif "cpu" in kinds.values():
+        device = emulator(target)
+    else:
+        device = for_target(target) if target else default()
+    if target not in (None, device.target):
+        raise LaunchError(
+            f"`{call.kernel}` was compiled for {target}, but its tensors are on a {device.target}"
+        )
+    return device
+
+
+def _gpu_may_see(tensor: Any) -> bool:
+    """As in Triton, a kernel may be given an empty tensor, pinned memory, or a peer's memory."""
+    return hasattr(tensor, "is_pinned") and (not tensor.numel() or tensor.is_cuda or tensor.is_pinned())

@@ -1,0 +1,333 @@
+"""`@jit`: a Python function that is compiled for the arguments of each launch."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from types import GenericAlias, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from wavetile.base import settings
+from wavetile.base.errors import CompilationError, KernelFault
+from wavetile.base.options import Options
+from wavetile.base.signature import Argument, Constant, Group
+from wavetile.base.source import Describer, KernelSource, Read
+
+from . import binder, devices, recording
+from .arguments import PLAIN, Call, KernelParam, exact
+from .compiled import CompiledKernel
+from .devices import Device
+from .errors import LaunchError
+from .launch_options import Grid, parse_grid, parse_options
+from .tensors import MockTensor, TensorWrapper, reinterpret
+from .variants import Answers, Variants
+
+if TYPE_CHECKING:
+    from wavetile.ir import Module
+
+__all__ = ["JITFunction", "KernelInterface", "MockTensor", "TensorWrapper", "jit", "reinterpret"]
+
+_MEMO_LIMIT = 4096  # launchers kept for each kernel; a program whose sizes never repeat must not leak
+
+
+class KernelInterface:
+    """Anything that is launched as `kernel[grid](...)`."""
+
+    __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
+
+    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def warmup(self, *args: Any, grid: Any, **kwargs: Any) -> Any:
+        """Compile without launching. A type may stand for a tensor of that type."""
+        return self.run(*map(MockTensor.wrap_dtype, args), grid=grid, warmup=True, **kwargs)
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        return functools.partial(self.run, grid=grid, warmup=False)
+
+
+class Request(NamedTuple):
+    """A compile that has been asked for, and perhaps not yet done."""
+
+    variants: Variants
+    answers: Answers
+    device: Device
+
+    def kernel(self) -> CompiledKernel:
+        return self.variants.kernel(self.answers)
+
+
+class JITFunction(KernelSource, KernelInterface):
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        version: Any = None,
+        do_not_specialize: Iterable[int | str] | None = None,
+        do_not_specialize_on_alignment: Iterable[int | str] | None = None,
+        debug: bool | None = None,
+        noinline: bool | None = None,
+        repr: Callable[..., str] | None = None,
+        launch_metadata: Callable[..., Any] | None = None,
+    ) -> None:
+        """`version`, `noinline`, `repr` and `launch_metadata` are Triton's, and change nothing here."""
+        super().__init__(fn)
+        self.do_not_specialize = list(do_not_specialize or ())
+        self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
+        self.debug, self.noinline, self.launch_metadata = debug, noinline, launch_metadata
+        self.__globals__ = self._function.__globals__
+        self.pre_run_hooks: list[Callable[..., Any]] = []
+        self._forget()
+
+    @functools.cached_property
+    def params(self) -> tuple[KernelParam, ...]:  # type: ignore[override]
+        lists = self.do_not_specialize, self.do_not_specialize_on_alignment
+        return tuple(KernelParam.of(num, param, *lists) for num, param in enumerate(super().params))
+
+    @functools.cached_property
+    def arg_names(self) -> list[str]:
+        return [param.name for param in self.params]
+
+    @functools.cached_property
+    def constexprs(self) -> list[int]:
+        return [param.num for param in self.params if param.is_constexpr]
+
+    @property
+    def cache_key(self) -> str:
+        return self.fingerprint()
+
+    def _unsafe_update_src(self, src: str) -> None:
+        super()._unsafe_update_src(src)
+        self._forget()
+
+    def add_pre_run_hook(self, hook: Callable[..., Any]) -> None:
+        self.pre_run_hooks.append(hook)
+        self._memo.clear()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise LaunchError(
+            f"`{self.name}` is a kernel: launch it as `{self.name}[grid](...)`, or call it from one"
+        )
+
+    def __getitem__(self, grid: Any) -> Callable[..., CompiledKernel]:
+        return MethodType(self._binder, () if grid is None else grid)
+
+    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> CompiledKernel:
+        if warmup:
+            return self._compiled(self.request(args, kwargs, grid))
+        return self._binder(grid, *args, **kwargs)
+
+    def compile(self, *args: Any, **kwargs: Any) -> CompiledKernel:
+        """Compile for these arguments and `target=`, which needs no GPU. A type may stand for a tensor."""
+        target = None
+        # A kernel may have a parameter called `target`, too.
+        if "target" not in self.arg_names[len(args) :] or isinstance(kwargs.get("target"), str):
+            target = kwargs.pop("target", None)
+        mocked = tuple(map(MockTensor.wrap_dtype, args))
+        return self._compiled(self.request(mocked, kwargs, None, target and devices.target_name(target)))
+
+    def request(
+        self, args: Sequence[Any], kwargs: dict[str, Any], grid: Any, target: str | None = None
+    ) -> Request:
+        """What a launch with these arguments would have compiled; with no grid, a launch of one program."""
+        given, keywords = self._bind(args, kwargs)
+        call = Call(self.name, self.params, given)
+        device = devices.emulator(target) if target else devices.for_call(call)
+        counts = (1, 1, 1) if grid is None else self._grid(grid, given)
+        return self._request(call, self._options(given, keywords), counts, device)
+
+    def variants(self, arguments: tuple[Argument, ...], options: Options, target: str) -> Variants:
+        if any(
+            read.namespace.get(read.name, binder.MISSING) is not read.value for read in self._reads.values()
+        ):
+            self._forget()
+        key = tuple(map(_key, arguments)), options, target
+        if key not in self._variants:
+            describer = Describer()
+            identity = describer.describe((self, self.src, arguments))
+            self._watch(describer.reads)
+            build = functools.partial(self.generate, arguments, options, target)
+            relaunch = functools.partial(self._launch_compiled, arguments)
+            self._variants[key] = Variants(identity, build, options, target, relaunch)
+        return self._variants[key]
+
+    def generate(self, arguments: tuple[Argument, ...], options: Options, target: str) -> Module:
+        from wavetile.frontend import generate
+
+        return generate(self, arguments, options, target)
+
+    def _forget(self) -> None:
+        """Start afresh, since the source or a global has changed."""
+        self._variants: dict[Any, Variants] = {}
+        self._reads: dict[tuple[int, str], Read] = {}
+        self._memo: dict[Any, Any] = {}
+        self._binder: Callable[..., CompiledKernel] = self._first_launch
+
+    def _watch(self, reads: list[Read]) -> None:
+        """Have every launch check that these globals are unchanged."""
+        for read in reads:
+            if not isinstance(read.value, ModuleType) and (id(read.namespace), read.name) not in self._reads:
+                self._reads = self._reads | {(id(read.namespace), read.name): read}
+                self._binder = self._first_launch
+
+    def _first_launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> CompiledKernel:
+        if not self._variants:  # the globals to watch are not known yet, so a binder would not last
+            given, keywords = self._bind(args, kwargs)
+            return self._launch(grid, given, (), keywords, None)
+        self._binder = binder.make_binder(
+            self.name, self.params, [*self._reads.values()], self._memo, self._launch
+        )
+        return self._binder(grid, *args, **kwargs)
+
+    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """A value for each parameter, and the keywords that are left."""
+        given, keywords, rest = [], dict(kwargs), list(args)
+        for param in self.params:
+            if param.kind == inspect.Parameter.VAR_KEYWORD:
+                raise CompilationError(
+                    f"a kernel that is launched cannot take `**{param.name}`", self.location
+                )
+            if param.kind == inspect.Parameter.VAR_POSITIONAL:
+                given.append(tuple(rest))
+                rest = []
+            elif rest and param.kind != inspect.Parameter.KEYWORD_ONLY:
+                if param.name in keywords:
+                    raise LaunchError(f"argument `{param.name}` of `{self.name}` is given twice")
+                given.append(rest.pop(0))
+            else:
+                given.append(keywords.pop(param.name, param.default))
+        self._check_count(given, rest)
+        return given, keywords
+
+    def _check_count(self, given: Sequence[Any], extra: Sequence[Any]) -> None:
+        if extra:
+            raise LaunchError(
+                f"`{self.name}({', '.join(self.arg_names)})` is given {len(extra)} too many arguments"
+            )
+        for param, value in zip(self.params, given, strict=True):
+            if value is binder.MISSING:
+                raise LaunchError(f"argument `{param.name}` of `{self.name}` is missing")
+
+    def _options(self, given: Sequence[Any], keywords: dict[str, Any]) -> Options:
+        # A kernel can read an option by having a parameter of that name.
+        shared = {
+            name: given[self.arg_names.index(name)] for name in _SHARED_OPTIONS if name in self.arg_names
+        }
+        return parse_options(self.name, {"debug": self.debug, **shared, **keywords})
+
+    def _grid(self, grid: Any, given: Sequence[Any]) -> Grid:
+        return parse_grid(grid, lambda: dict(zip(self.arg_names, given, strict=True)))
+
+    def _request(self, call: Call, options: Options, grid: Grid, device: Device) -> Request:
+        variants = self.variants(call.arguments_for(device.target), options, device.target)
+        return Request(variants, variants.answer(call.values, grid if all(grid) else (1, 1, 1)), device)
+
+    def _compiled(self, request: Request) -> CompiledKernel:
+        recording.note(kernel := request.kernel())
+        return kernel
+
+    def _launch(
+        self, grid: Any, given: Sequence[Any], extra: Sequence[Any], keywords: dict[str, Any], key: Any
+    ) -> CompiledKernel:
+        """The slow way, which leaves a launcher under `key` for the binder if it can."""
+        self._check_count(given, extra)
+        for hook in self.pre_run_hooks:
+            hook(*given, **{name: value for name, value in keywords.items() if value is not None})
+        call = Call(self.name, self.params, given)
+        counts, device = self._grid(grid, given), devices.for_call(call)
+        kernel = self._run(call, self._options(given, keywords), counts, device)
+        if device.is_gpu and all(counts) and not self.pre_run_hooks and not recording.is_active():
+            self._memoise(key, grid, given, call, kernel.program(device), counts, kernel)
+        return kernel
+
+    def _run(self, call: Call, options: Options, grid: Grid, device: Device) -> CompiledKernel:
+        request = self._request(call, options, grid, device)
+        if recording.is_active() and not device.is_gpu and device.target in settings.NVIDIA_TARGETS:
+            # The report is to be on code that cannot run here; the program still needs its results.
+            recording.note(request.kernel(), recording.Launch(grid, None))
+            stand_in = self._request(call, options, grid, devices.emulator(settings.AMD_TARGETS[0]))
+            self._execute(stand_in, call, grid)
+        else:
+            recording.note(request.kernel())
+            recording.note(request.kernel(), recording.Launch(grid, self._execute(request, call, grid)))
+        return request.kernel()
+
+    def _execute(self, request: Request, call: Call, grid: Grid) -> Any:
+        kernel = request.kernel()
+        program = kernel.program(request.device)
+        try:
+            return program.launch(grid, call) if all(grid) else None
+        except KernelFault as fault:
+            if request.device.is_gpu or kernel.binary.programs_per_block == 1:
+                raise
+            # The fault names a block of several programs. One program to a block names the user's own.
+            unpacked = self._request(call, kernel.options._replace(binding_hints=True), grid, request.device)
+            try:
+                unpacked.kernel().program(request.device).launch(grid, call)
+            except KernelFault as precise:
+                if precise.loc == fault.loc:
+                    raise precise from None
+            raise
+
+    def _memoise(
+        self,
+        key: Any,
+        grid: Any,
+        given: Sequence[Any],
+        call: Call,
+        program: devices.Program,
+        counts: Grid,
+        result: Any,
+    ) -> None:
+        """Only for a call that the binder's key describes in full."""
+        classes = {type(tensor) for tensor in call.tensors.values() if hasattr(tensor, "untyped_storage")}
+        if not classes <= binder.tensor_types:
+            binder.tensor_types.update(classes)
+            return  # this key was made without knowing them
+        flat = all(
+            param.is_constexpr or type(value) in PLAIN or type(value) is float or type(value) in classes
+            for param, value in zip(self.params, given, strict=True)
+        )
+        on_gpu = call.tensors and all(getattr(tensor, "is_cuda", False) for tensor in call.tensors.values())
+        if key is None or not flat or not on_gpu or any(type(count) is not int for count in grid):
+            return
+        if launcher := program.shortcut(counts, [self.arg_names.index(name) for name in call.names], result):
+            if len(self._memo) >= _MEMO_LIMIT:
+                self._memo.clear()
+            try:
+                self._memo[key] = launcher
+            except TypeError:
+                return  # an option's value cannot be hashed
+
+    def _launch_compiled(
+        self, arguments: tuple[Argument, ...], kernel: CompiledKernel, grid: Any, /, *args: Any, **kwargs: Any
+    ) -> CompiledKernel:
+        """`compiled[grid](...)`. These arguments may not fit what the code assumes, so specialise again."""
+        kwargs.pop("stream", None)
+        fixed = {
+            param.name: argument.value
+            for param, argument in zip(self.params, arguments, strict=True)
+            if param.is_constexpr and isinstance(argument, Constant)
+        }
+        others = [name for name in self.arg_names if name not in fixed]
+        named = dict(zip(others if len(args) <= len(others) else self.arg_names, args, strict=False))
+        given, keywords = self._bind((), fixed | named | kwargs)
+        self._check_count(given, [*args[len(self.params) :], *keywords])
+        call = Call(self.name, self.params, given)
+        return self._run(call, kernel.options, self._grid(grid, given), devices.for_call(call, kernel.target))
+
+
+_SHARED_OPTIONS = ("num_warps", "num_stages", "waves_per_eu", "matrix_instr_nonkdim", "kpack")
+
+
+def _key(argument: Argument) -> Any:
+    if isinstance(argument, Constant):
+        return type(argument.value), exact(argument.value)
+    if isinstance(argument, Group):
+        return argument.fields, tuple(map(_key, argument.items))
+    return argument
+
+
+def jit(fn: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Make a kernel of a function, as `@jit` or as `@jit(do_not_specialize=["n"])`."""
+    return JITFunction(fn, **options) if fn is not None else functools.partial(JITFunction, **options)

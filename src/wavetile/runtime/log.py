@@ -1,0 +1,93 @@
+"""The host's side of `tl.device_print` and `tl.device_assert`: reading the log that `passes.device_log` writes."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from wavetile.base import dtypes
+from wavetile.base.binary import Binary
+from wavetile.base.errors import KernelFault
+from wavetile.base.log_format import CAPACITY, ELEMENT_BITS, FAILURE_WORD, RECORD_WORDS, Record
+
+from .launch_options import Grid
+from .stored import location_from_json
+
+_RECORD = struct.Struct(f"<{RECORD_WORDS}I")
+_HEADER = struct.Struct(f"<I{FAILURE_WORD * 4 - 4}xQ")
+
+
+def size(binary: Binary) -> int:
+    """The bytes of log that a kernel needs; none if it neither prints nor asserts."""
+    kinds = {message["kind"] for message in binary.messages}
+    return _RECORD.size * (CAPACITY + 1 if "print" in kinds else len(kinds))
+
+
+def report(binary: Binary, address: int, grid: Grid) -> None:
+    """Print what a launch logged and empty the log; raise if an assertion failed."""
+    count, failure = _HEADER.unpack(ctypes.string_at(address, _HEADER.size))
+    data = ctypes.string_at(address + _RECORD.size, min(count, CAPACITY) * _RECORD.size)
+    ctypes.memset(address, 0, _RECORD.size + len(data))
+    # A trap may stop a thread between taking a record and filling it; such a record has no message.
+    records = [record for record in map(Record._make, _RECORD.iter_unpack(data)) if record.message]
+    sys.stdout.writelines(_line(record, binary.messages[record.message - 1]) for record in _in_order(records))
+    if count > CAPACITY:
+        print(f"wavetile: `{binary.name}` printed {count - CAPACITY} more lines than fit", file=sys.stderr)
+    if failure:
+        program, rest = divmod(failure, 1 << 32)
+        number, element = divmod(rest, 1 << ELEMENT_BITS)
+        message = binary.messages[number - 1]
+        where = f"program {tuple(_index(program, grid[::-1])[::-1])} of `{binary.name}`"
+        if message["shape"]:
+            where += f", element {_index(element, message['shape'])}"
+        text = f": {message['text']}" if message["text"] else ""
+        raise KernelFault(f"assertion failed in {where}{text}", location_from_json(message["loc"])) from None
+
+
+def _in_order(records: list[Record]) -> list[Record]:
+    """By program, then as executed; the elements of one tile, which threads log in any order, by index."""
+    times: dict[tuple[int, ...], int] = {}
+    first_seen: dict[tuple[int, ...], int] = {}
+    ranked = []
+    for record in records:
+        statement = record.z, record.y, record.x, record.message
+        turn = times[*statement, record.element] = times.get((*statement, record.element), 0) + 1
+        rank = first_seen.setdefault((*statement, turn), len(first_seen))
+        ranked.append((statement[:3], rank, record.element, record))
+    return [entry[-1] for entry in sorted(ranked)]
+
+
+def _index(element: int, shape: Sequence[int]) -> list[int]:
+    index: list[int] = []
+    for extent in reversed(shape):
+        element, position = divmod(element, extent)
+        index.insert(0, position)
+    return index
+
+
+def _line(record: Record, message: dict[str, Any]) -> str:
+    """In Triton's format."""
+    start = f"pid {record.x, record.y, record.z}"
+    if message["dtype"] is None:
+        return f"{start}{message['text']}\n"
+    shape = message["shape"]
+    index = (
+        f"{at:{len(str(extent - 1))}}"
+        for at, extent in zip(_index(record.element, shape), shape, strict=True)
+    )
+    return f"{start} idx ({', '.join(index)}){message['text']}{_value(record.low | record.high << 32, message)}\n"
+
+
+def _value(bits: int, message: dict[str, Any]) -> str:
+    if message["dtype"] == "ptr":
+        return hex(bits)
+    dtype = dtypes.DTYPES[message["dtype"]]
+    if message["hex"]:
+        return f"0x{bits:0{dtype.size * 2}x}"
+    import numpy as np
+
+    value = np.frombuffer(bits.to_bytes(8, "little"), dtypes.to_numpy(dtype.name))[0]
+    return f"{float(value):f}" if dtype.is_float else str(int(value))

@@ -1,0 +1,129 @@
+"""Where an array's data is, for NumPy arrays and PyTorch tensors alike, with neither library imported first.
+
+A kernel gets a bare address, and may step from it to anywhere in the storage behind the array, inside the
+view or not. So it is the storage that bounds accesses on the emulator, and that decides whether 32-bit
+offsets are enough.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import sys
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from .errors import LaunchError
+
+
+class Storage(NamedTuple):
+    start: int
+    size: int
+    writable: bool = True
+
+
+def is_ndarray(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(value, numpy.ndarray)
+
+
+def is_tensor(value: Any) -> bool:
+    return is_ndarray(value) or (hasattr(value, "data_ptr") and hasattr(value, "dtype"))
+
+
+def address_of(tensor: Any) -> int:
+    return tensor.__array_interface__["data"][0] if is_ndarray(tensor) else tensor.data_ptr()
+
+
+def strides_of(tensor: Any) -> tuple[int, ...]:
+    """In elements."""
+    if is_ndarray(tensor):
+        return tuple(stride // tensor.itemsize for stride in tensor.strides)
+    return tensor.stride()
+
+
+def _owner(tensor: Any) -> Any:
+    """The object that lives as long as the memory does: the array beneath all views, or PyTorch's storage."""
+    owner = link = tensor
+    while link is not None:
+        if hasattr(link, "untyped_storage"):
+            return link.untyped_storage()
+        if is_ndarray(link):
+            owner = link
+        link = getattr(link, "base", None)  # `as_strided` puts an object that is no array in the chain
+    return owner
+
+
+def _extent(owner: Any) -> Storage:
+    if is_ndarray(owner):
+        from numpy.lib.array_utils import byte_bounds
+
+        low, high = byte_bounds(owner)
+        return Storage(low, high - low if owner.size else 0, owner.flags.writeable)
+    if hasattr(owner, "nbytes") and callable(owner.nbytes):
+        return Storage(owner.data_ptr(), owner.nbytes())
+    return Storage(owner.data_ptr(), 0)  # a stand-in, which has no memory
+
+
+def storage_of(tensor: Any) -> Storage:
+    storage = _extent(_owner(tensor))
+    return storage._replace(writable=tensor.flags.writeable) if is_ndarray(tensor) else storage
+
+
+_exposed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def expose(*arrays: Any) -> None:
+    """Let emulated kernels reach memory that is no argument of theirs, as through a table of pointers.
+
+    It stays reachable until it is freed. GPU tensors need no exposing, and are ignored.
+    """
+    for array in arrays:
+        if not is_tensor(array):
+            raise LaunchError(f"expose takes NumPy arrays and tensors, not {type(array).__name__}")
+        if is_ndarray(array) or array.device.type == "cpu":
+            owner = _owner(array)
+            _exposed[id(owner)] = owner
+
+
+def exposed() -> list[tuple[Any, Storage]]:
+    """Each exposed storage, with the object to hold while it is in use."""
+    owners = (reference() for reference in _exposed.valuerefs())
+    return [(owner, _extent(owner)) for owner in owners if owner is not None]
+
+
+def copied(tensor: Any) -> Any:
+    return tensor if tensor is None else tensor.copy() if is_ndarray(tensor) else tensor.detach().clone()
+
+
+def overwrite(tensor: Any, value: Any) -> None:
+    """As a kernel would: unseen by autograd. An optional argument that is None is left alone."""
+    if tensor is not None:
+        (tensor if is_ndarray(tensor) else tensor.data)[...] = value
+
+
+@contextlib.contextmanager
+def preserved(values: Iterable[Any]) -> Iterator[None]:
+    """Afterwards, put back all host memory that an emulated kernel with these arguments could have written."""
+    storages = {storage for _, storage in exposed()} | set(map(storage_of, tensors_in(values)))
+    saved = {
+        start: ctypes.string_at(start, size)
+        for start, size, writable in sorted(storages)
+        if writable and size
+    }
+    try:
+        yield
+    finally:
+        for start, data in saved.items():
+            ctypes.memmove(start, data, len(data))
+
+
+def tensors_in(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, tuple | list):
+            yield from tensors_in(value)
+        elif hasattr(value, "block_shape"):
+            yield value.base
+        elif is_tensor(value):
+            yield value

@@ -1,0 +1,41 @@
+"""Keeping account of the kernels that a program compiles and launches, for `explain`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from .compiled import CompiledKernel
+
+
+class Launch(NamedTuple):
+    grid: tuple[int, int, int]
+    counters: Any  # the emulator's; None where a GPU or another target's code did the running
+
+
+class Recording:
+    def __init__(self) -> None:
+        self.kernels: dict[CompiledKernel, list[Launch]] = {}  # in order of first use
+
+
+_active: list[Recording] = []
+
+
+@contextlib.contextmanager
+def record() -> Iterator[Recording]:
+    _active.append(recording := Recording())
+    try:
+        yield recording
+    finally:
+        _active.remove(recording)
+
+
+def is_active() -> bool:
+    return bool(_active)
+
+
+def note(kernel: CompiledKernel, launch: Launch | None = None) -> None:
+    for recording in _active:
+        recording.kernels.setdefault(kernel, []).extend([launch] if launch else [])

@@ -1,0 +1,90 @@
+"""Finding the machine code for a call: in memory, then on disk, and only then from the compiler.
+
+A compile has two steps. The first simplifies the kernel for its `Argument`s and yields `Questions` about the
+launch; the second generates code for one set of answers. Both results are cached, so a process that finds
+them on disk never imports the compiler.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from wavetile.base import settings
+from wavetile.base.binary import Binary
+from wavetile.base.options import Options
+from wavetile.base.questions import Questions
+
+from . import cache
+from .compiled import CompiledKernel
+from .launch_options import Grid
+from .stored import binary_from_json, binary_to_json
+
+if TYPE_CHECKING:
+    from wavetile.ir import Module
+
+Answers = tuple[int, ...] | None  # None: assume nothing
+
+# Interned types and LLVM's state are shared, and under the GIL a second thread would gain nothing.
+COMPILING = threading.RLock()
+
+
+class Variants:
+    """The compiled forms of one kernel for one signature, set of options and target."""
+
+    def __init__(
+        self,
+        identity: str,
+        build: Callable[[], Module],
+        options: Options,
+        target: str,
+        launch: Callable[..., Any],
+    ) -> None:
+        """`identity` stands for all that `build` depends on; `launch` serves `compiled[grid](...)`."""
+        self.options, self.target = options, target
+        self._key = cache.key(identity, options, target, settings.verify())
+        self._build, self._launch = build, launch
+        self._prepared: Module | None = None
+        self._questions: Questions | None = None
+        self._kernels: dict[Answers, CompiledKernel] = {}
+
+    def answer(self, values: Sequence[Any], grid: Grid) -> Answers:
+        if self._questions is None:
+            with COMPILING:
+                stored = cache.load(self._key)
+                if stored is None:
+                    self._prepared, questions = self._prepare()
+                    stored = questions.to_json()
+                    cache.store(self._key, stored)
+                self._questions = Questions.from_json(stored)
+        return self._questions.answer(values, grid)
+
+    def has(self, answers: Answers) -> bool:
+        """Whether that kernel could be had without compiling."""
+        return answers in self._kernels or cache.load(cache.key(self._key, answers)) is not None
+
+    def kernel(self, answers: Answers) -> CompiledKernel:
+        if answers not in self._kernels:
+            with COMPILING:
+                if answers not in self._kernels:
+                    key = cache.key(self._key, answers)
+                    stored = cache.load(key)
+                    binary = binary_from_json(stored) if stored else self._compile(key, answers)
+                    self._prepared = None
+                    self._kernels[answers] = CompiledKernel(binary, self.options, key, self._launch)
+        return self._kernels[answers]
+
+    def _prepare(self) -> tuple[Module, Questions]:
+        from wavetile.targets.compiler import prepare
+
+        module = self._build()
+        return module, prepare(module, self.target, self.options)
+
+    def _compile(self, key: str, answers: Answers) -> Binary:
+        from wavetile.targets.compiler import compile_module
+
+        module, self._prepared = self._prepared or self._prepare()[0], None  # the compiler consumes it
+        binary = compile_module(module, self.target, self.options, answers)
+        cache.store(key, binary_to_json(binary))
+        return binary

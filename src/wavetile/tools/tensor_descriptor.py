@@ -1,0 +1,5 @@
+"""Tensor descriptors made on the host."""
+
+from wavetile.runtime.tensors import TensorDescriptor
+
+__all__ = ["TensorDescriptor"]
