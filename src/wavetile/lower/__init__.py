@@ -10,7 +10,7 @@ from ..ir.dialects import tt
 from ..ir.rewrite import remove_dead
 
 # Importing a module of rules registers them.
-from . import control, elementwise, memory, views  # noqa: F401
+from . import control, convert, elementwise, memory, shared, views  # noqa: F401
 
 
 def lower(module: Module, context: Context, fold: bool = True) -> None:

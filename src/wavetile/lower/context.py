@@ -248,5 +248,5 @@ class Lowering(ABC):
         return None
 
     def write_shared(self, op: Op, memory: Buffer, moves: Access, regs: list[Value]) -> bool:
-        """Write the registers of `moves.layout` by an instruction such as stmatrix; False for plain stores."""
+        """Write those registers by an instruction such as stmatrix; False for plain stores."""
         return False
