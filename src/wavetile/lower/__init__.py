@@ -10,7 +10,19 @@ from ..ir.dialects import tt
 from ..ir.rewrite import remove_dead
 
 # Importing a module of rules registers them.
-from . import control, convert, elementwise, memory, shared, views  # noqa: F401
+from . import (  # noqa: F401
+    control,
+    convert,
+    elementwise,
+    fma_dot,
+    gather,
+    histogram,
+    memory,
+    reduce,
+    scan,
+    shared,
+    views,
+)
 
 
 def lower(module: Module, context: Context, fold: bool = True) -> None:

@@ -11,7 +11,7 @@ from functools import partial
 from ..ir import Op, Value
 from ..ir.dialects import ttg
 from ..layout import Access, Plan, Rename, Shuffle, ThroughShared, gf2
-from ..passes.allocate_shared import conversion_plan
+from ..passes.scratch import conversion_plan
 from .context import Fragment, Lowering, rule
 from .memory import from_stored, to_stored
 from .shared import Buffer, note_access, vectors

@@ -21,7 +21,7 @@ from ..ir.types import Int, MemDesc, Vector, byte_size
 from ..layout import Access, Layout, SharedLayout, access, gf2
 from ..layout.banks import WIDEST_BYTES
 from ..layout.linear import flatten
-from ..passes.allocate_shared import slot_bytes
+from ..passes.scratch import slot_bytes
 from .context import Fragment, Lowering, register_type, rule
 from .memory import from_stored, stored_type, to_stored
 
@@ -106,11 +106,10 @@ def vectors(moves: Access, regs: list[Value]) -> list[list[Value]]:
 def note_access(lw: Lowering, op: Op, moves: Access, write: bool) -> None:
     banks = lw.context.target.banks
     ways, rule = moves.ways(banks, write), banks.phases(moves.width, write)
-    conflicts = f"{ways}-way bank conflicts" if ways > 1 else "no bank conflicts"
     lw.context.note(
         "banks",
         op.loc,
-        f"{'writes' if write else 'reads'} shared memory {moves.width} bytes a lane, with {conflicts}",
+        f"shared memory: {moves.describe(banks, write)}",
         op=op.name,
         write=write,
         vector_bits=8 * moves.width,

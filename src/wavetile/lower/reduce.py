@@ -1,0 +1,73 @@
+"""Reductions, for any layout. Each bit of the position along the axis is combined away by whoever owns it.
+
+    registers   a tree within the thread
+    lanes       `gpu.subgroup_reduce`, or for the user's own combiner the butterfly that expands it
+    warps       each writes its result to scratch; after one barrier, all read them back as register and
+                lane bits, and the first two steps run again
+
+Afterwards every thread that held part of a row holds the row's result, as the result's layout says.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..ir.dialects import tt
+from ..layout import gf2
+from .context import Lowering, rule
+from .partials import Row, combine, exchange, rows_of
+
+MOST_READ = 3  # warp bits whose results a thread reads by itself; beyond that, lanes share the work
+
+
+@rule(tt.Reduce)
+def reduce(lw: Lowering, op: tt.Reduce) -> None:
+    layout = op.srcs[0].type.layout
+    axis = layout.axis_mask(op.axis)
+    lanes = [position for position, basis in enumerate(layout.lane) if basis & axis]
+    rows = _within_warp(lw, op, rows_of(lw, op), [basis for basis in layout.reg if basis & axis], lanes)
+
+    if warps := [basis for basis in layout.warp if basis & axis]:
+        to_lanes = dict(zip(lanes, warps[MOST_READ - 1 :], strict=False)) if len(warps) > MOST_READ else {}
+        to_registers = [basis for basis in warps if basis not in to_lanes.values()]
+        rows = _within_warp(lw, op, exchange(lw, op, rows, to_registers, to_lanes), to_registers, to_lanes)
+
+    for i, result in enumerate(op.results):
+        left = lw.layout(result.type)
+        places = map(left.coordinates, gf2.span(left.reg))
+        lw.define(result, [rows[layout.element((*at[: op.axis], 0, *at[op.axis :]))][i] for at in places])
+
+
+def _within_warp(
+    lw: Lowering, op: tt.Reduce, rows: dict[int, Row], registers: Sequence[int], lanes: Iterable[int]
+) -> dict[int, Row]:
+    """Combine these register bases away, and the lane bits at these positions."""
+
+    def tree(start: int, bases: Sequence[int]) -> Row:
+        # Neighbours meet first, so registers that a mask has made equal form equal subtrees, built once.
+        if not bases:
+            return rows[start]
+        return combine(lw, op, tree(start, bases[:-1]), tree(start ^ bases[-1], bases[:-1]))
+
+    registers, combined = sorted(registers), gf2.support(registers)
+    results = {start: tree(start, registers) for start in rows if not start & combined}
+    for size, stride in _clusters(lanes):
+        done = {row: _across_lanes(lw, op, row, size, stride) for row in dict.fromkeys(results.values())}
+        results = {start: done[row] for start, row in results.items()}
+    return results
+
+
+def _clusters(positions: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """The size and the stride of each run of adjacent lane bits."""
+    mask = sum(1 << position for position in positions)
+    while mask:
+        stride = mask & -mask
+        run = mask & ~(mask + stride)
+        yield run // stride + 1, stride
+        mask ^= run
+
+
+def _across_lanes(lw: Lowering, op: tt.Reduce, row: Row, size: int, stride: int) -> Row:
+    for step in range(gf2.log2(size)):
+        row = combine(lw, op, row, tuple(lw.shuffle("xor", value, stride << step) for value in row))
+    return row

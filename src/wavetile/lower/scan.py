@@ -1,0 +1,137 @@
+"""Scans, for any layout: a sweep up the bits of the position along the axis, and a sweep back down.
+
+Each bit parts a stretch of the axis into an earlier and a later half. Going up, the two halves' totals
+are combined, and the earlier one is remembered. Going down, each stretch gets its *carry*, the total of
+all that comes before it: the earlier half inherits it, and the later half adds the earlier's total.
+
+Who owns a bit decides only how the halves meet: registers just do, lanes shuffle, and at the first bit
+that belongs to the warps, every warp reads the totals of all. Nothing assumes that the combiner commutes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate, takewhile
+from typing import NamedTuple
+
+from ..ir import Value
+from ..ir.dialects import tt
+from ..layout import gf2
+from .context import Lowering, rule
+from .partials import Row, combine, exchange, rows_of, standard_kind
+
+_IDENTITIES = {"add": -0.0, "mul": 1, "and": -1, "or": 0, "xor": 0}
+
+
+class Carry(NamedTuple):
+    row: Row
+    exists: Value | None = None  # false in the threads that have nothing before them; None if none do
+
+
+@rule(tt.Scan)
+def scan(lw: Lowering, op: tt.Scan) -> None:
+    rows = _Scan(lw, op).run()
+    for result, regs in zip(op.results, zip(*rows, strict=True), strict=True):
+        lw.define(result, regs)
+
+
+class _Scan:
+    def __init__(self, lw: Lowering, op: tt.Scan) -> None:
+        self.lw, self.op = lw, op
+        self.layout = op.srcs[0].type.layout
+        self.kind = standard_kind(op)
+        self.backward = self.layout.axis_mask(op.axis) if op.reverse else 0
+
+    def run(self) -> list[Row]:
+        layout, rows = self.layout, rows_of(self.lw, self.op)
+        bits = gf2.bits(layout.axis_mask(self.op.axis))
+
+        # The adjacent elements that a thread holds are cheapest to scan one after another.
+        run = list(takewhile(layout.reg.__contains__, bits))
+        within, totals = gf2.support(run), {}
+        for start in [element for element in rows if not element & within]:
+            elements = [start ^ step ^ self.backward & within for step in gf2.span(run)]
+            rows.update(
+                zip(elements, list(accumulate(map(rows.__getitem__, elements), self.join)), strict=True)
+            )
+            totals[start] = rows[elements[-1]]
+
+        levels = []
+        of_warps = [bit for bit in bits if bit in layout.warp]
+        for bit in bits[len(run) :]:
+            if bit in of_warps[:1]:
+                totals = exchange(self.lw, self.op, totals, of_warps, {})
+            earlier, totals = self.up(bit, totals)
+            levels.append((bit, earlier))
+
+        carries: dict[int, Carry | None] = dict.fromkeys(totals)
+        for bit, earlier in reversed(levels):
+            warps = [warp for warp in of_warps if of_warps[0] <= bit < warp]
+            own = {start: self.of_own_warp(earlier, start, warps) for start in carries}
+            carries = self.down(bit, carries, own)
+        return [self.after(carries[element & ~within], rows[element]) for element in gf2.span(layout.reg)]
+
+    def up(self, bit: int, halves: dict[int, Row]) -> tuple[dict[int, Row], dict[int, Row]]:
+        """The total of each earlier half (good in the later half's threads), and that of each whole."""
+        if bit not in self.layout.lane:
+            first = self.backward & bit
+            earlier = {start: halves[start ^ first] for start in halves if not start & bit}
+            return earlier, {
+                start: self.join(row, halves[start ^ first ^ bit]) for start, row in earlier.items()
+            }
+        distance, earlier, wholes = 1 << self.layout.lane.index(bit), {}, {}
+        for start, own in halves.items():
+            other = earlier[start] = tuple(self.lw.shuffle("xor", value, distance) for value in own)
+            if not self.kind:  # the standard combiners commute
+                later = self.is_later(bit)
+                other, own = self.choose(later, other, own), self.choose(later, own, other)
+            wholes[start] = self.join(other, own)
+        return earlier, wholes
+
+    def down(
+        self, bit: int, carries: dict[int, Carry | None], earlier: dict[int, Row]
+    ) -> dict[int, Carry | None]:
+        code, halves = self.lw.code, dict(carries)
+        for start, carry in carries.items():
+            total = earlier[start]
+            if bit in self.layout.reg:
+                first = start ^ self.backward & bit
+                halves[first], halves[first ^ bit] = carry, Carry(self.after(carry, total))
+                continue
+            later = self.is_later(bit)
+            if self.kind in _IDENTITIES:
+                nothing = (code.constant(_IDENTITIES[self.kind], total[0].type),)
+                halves[start] = Carry(self.after(carry, self.choose(later, total, nothing)))
+            elif carry is None:
+                halves[start] = Carry(total, later)
+            else:
+                row = self.choose(later, self.after(carry, total), carry.row)
+                halves[start] = Carry(row, carry.exists and code.or_(carry.exists, later))
+        return halves
+
+    def of_own_warp(self, rows: dict[int, Row], start: int, bits: Sequence[int]) -> Row:
+        """Of the rows that stand for every value of these warp bits, this warp's."""
+        if not bits:
+            return rows[start]
+        clear, set = (self.of_own_warp(rows, start ^ part, bits[1:]) for part in (0, bits[0]))
+        return self.choose(self.has(bits[0]), set, clear)
+
+    def after(self, carry: Carry | None, row: Row) -> Row:
+        if carry is None:
+            return row
+        joined = self.join(carry.row, row)
+        return self.choose(carry.exists, joined, row) if carry.exists else joined
+
+    def join(self, first: Row, second: Row) -> Row:
+        return combine(self.lw, self.op, first, second)
+
+    def choose(self, condition: Value, yes: Row, no: Row) -> Row:
+        return tuple(self.lw.code.select(condition, *pair) for pair in zip(yes, no, strict=True))
+
+    def has(self, bit: int, predicate: str = "ne") -> Value:
+        """Whether `bit` is set in the elements of this thread."""
+        code = self.lw.code
+        return code.icmp(predicate, code.and_(self.lw.thread_id(), 1 << self.layout.thread.index(bit)), 0)
+
+    def is_later(self, bit: int) -> Value:
+        return self.has(bit, "eq" if self.backward else "ne")

@@ -1,0 +1,114 @@
+"""Blocked layouts: the one that suits a memory access, and what it would lose in another.
+
+A warp's access is fastest when each lane moves up to 16 adjacent bytes and neighbouring lanes move
+neighbouring bytes. So a thread's vector and then the lanes run along the axis on which addresses are
+contiguous. What the block doesn't cover at once goes to further registers, at the top of the index,
+where a bounds mask rules out whole registers at a time.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from ..analysis import Facts
+from ..ir import Module, Op
+from ..ir.dialects import tt
+from ..ir.types import Tile, byte_size
+from ..layout import Blocked, Layout
+
+VECTOR_BYTES = 16
+ATOMIC_BYTES = 4
+LINE_BYTES = 128  # what a cache serves in one cycle
+BARRIER_CYCLES = 20
+
+ACCESSES = (tt.Load, tt.Store, tt.AtomicRMW, tt.AtomicCAS)
+DESCRIPTOR_ACCESSES = (tt.DescriptorLoad, tt.DescriptorStore, tt.DescriptorReduce)
+
+Shape = tuple[int, ...]
+
+
+class Threads:
+    """Spreads the threads of a block over the tiles of one function."""
+
+    def __init__(self, module: Module, function: tt.Func) -> None:
+        self.lanes, self.warps = module.warp_size, module.num_warps
+        self.count = self.lanes * self.warps
+        self.combined: dict[Shape, set[int]] = defaultdict(set)  # the axes that get reduced or scanned
+        for op in function.walk():
+            if isinstance(op, tt.Reduce | tt.Scan):
+                self.combined[op.srcs[0].type.shape].add(op.axis)
+
+    def blocked(self, shape: Shape, order: Sequence[int] = (), sizes: Sequence[int] = ()) -> Blocked:
+        """Boxes of `sizes` (by default one element), with threads along `order` (by default row-major)."""
+        order = tuple(order or reversed(range(len(shape))))
+        sizes = tuple(sizes or [1] * len(shape))
+        left = [extent // size for extent, size in zip(shape, sizes, strict=True)]
+
+        def spread(count: int, axes: Sequence[int]) -> Shape:
+            taken = [1] * len(shape)
+            for axis in axes:
+                taken[axis] = min(count, left[axis])
+                left[axis] //= taken[axis]
+                count //= taken[axis]
+            taken[order[-1]] *= count  # threads to spare hold copies
+            return tuple(taken)
+
+        lanes = spread(self.lanes, order)
+        # Combining across warps costs a barrier, so warps take the other axes first.
+        warps = spread(self.warps, sorted(order, key=self.combined[shape].__contains__))
+        return Blocked(sizes, lanes, warps, order)
+
+    def for_fma(self, shape: Shape) -> Blocked:
+        """An accumulator in squarish boxes, so that each operand in a register serves several products."""
+        sizes = [1] * len(shape)
+        for axis in (-1, -2, -1, -2):
+            if prod(sizes) * self.count < prod(shape) and sizes[axis] < shape[axis]:
+                sizes[axis] *= 2
+        return self.blocked(shape, sizes=sizes)
+
+
+class Access:
+    """What the facts say about one access to global memory."""
+
+    def __init__(self, op: Any, facts: Facts, threads: Threads) -> None:
+        self.threads = threads
+        tile = moved_tile(op)
+        self.size = byte_size(tile.element)
+        most = ATOMIC_BYTES if isinstance(op, tt.AtomicRMW | tt.AtomicCAS) else VECTOR_BYTES
+        axes = range(tile.rank)
+        by_descriptor = isinstance(op, DESCRIPTOR_ACCESSES)
+        fastest = reversed(axes) if by_descriptor else facts.order(op.ptr)
+        order = sorted(fastest, key=lambda axis: tile.shape[axis] == 1)
+        self.axis = order[0]
+        self.run = width = tile.shape[self.axis]  # addresses that are likely to be adjacent along it
+        if not by_descriptor:
+            along = facts.known(op.ptr).axes[self.axis]
+            if along.apparent != 1:  # which says that most neighbours are adjacent
+                self.run = max(along.contiguity, along.apparent)
+            width = facts.access_width(op, self.axis).elements
+        self.width = max(min(width, most // self.size), 1)
+        # A small tile does better with every thread at work than with a few wide vectors.
+        held = min(self.width, max(tile.size // threads.count, 1))
+        sizes = [held if axis == self.axis else 1 for axis in axes]
+        self.encoding = threads.blocked(tile.shape, order, sizes)
+
+    def cycles(self, layout: Layout) -> int:
+        """An estimate of one warp's time: a cycle for each instruction, and one for each cache line in it."""
+        line = min(self.run, LINE_BYTES // self.size) - 1 << layout.axis_shift(self.axis)
+        lines = 1 << sum(basis & ~line != 0 for basis in layout.lane)
+        return layout.compact().registers // min(self.width, layout.contiguous(self.axis)) * (1 + lines)
+
+    def tolerates(self, layout: Layout) -> bool:
+        """Whether to work in `layout` costs no more than to work in its own and convert."""
+        own = self.encoding.layout(layout.shape).compact()
+        registers = max(own.registers, layout.compact().registers)
+        conversion = BARRIER_CYCLES + registers * (1 + 2 * self.size * self.threads.lanes // LINE_BYTES)
+        return self.cycles(layout) <= self.cycles(own) + conversion
+
+
+def moved_tile(op: Op) -> Tile:
+    """The type of what an access loads or stores."""
+    return (op.results[0] if op.results else op.value).type  # type: ignore[attr-defined]
