@@ -1,0 +1,16 @@
+"""From a Python function to tile IR.
+
+The front end interprets the function's syntax. What is known at compile time it simply computes; an operation
+on a `tensor` appends ops instead. Calls are inlined and all control flow comes out structured, so the result
+is one `tt.func`.
+
+    expressions   names, operators and calls
+    statements    assignments, branches, and leaving a block early
+    loops         `for` and `while`
+    merging       one value out of two, where paths meet
+    kernel        the function and its arguments
+"""
+
+from .kernel import generate
+
+__all__ = ["generate"]

@@ -1,0 +1,306 @@
+"""Expressions. Python's own operators do the work, since `tensor` overloads them to append ops."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import difflib
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial, reduce
+from typing import Any
+
+from ..base.errors import CompilationError, Location
+from ..base.source import KernelSource
+from ..language import arithmetic, debugging, loops
+from ..language.aggregates import Aggregate
+from ..language.building import builder
+from ..language.casts import item
+from ..language.compile_time import constexpr, constexpr_type, unwrap
+from ..language.dtypes import int1, tuple_type
+from ..language.values import Handle, Record, handles, tensor
+from .merging import Junction, Mismatch, Unusable
+
+_OPERATORS: dict[type, str] = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
+    **{ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift", ast.MatMult: "matmul"},
+    **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor"},
+    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
+    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
+}
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+
+
+def _extreme(static: Callable[..., Any], dynamic: Callable[..., tensor]) -> Callable[..., Any]:
+    def extreme(*args: Any, **options: Any) -> Any:
+        values = args[0] if len(args) == 1 else args
+        if any(isinstance(each, tensor) for each in values):
+            return reduce(partial(dynamic, **options), values)
+        return static(values, **options)
+
+    return extreme
+
+
+def _isinstance(value: Any, kinds: Any) -> bool:
+    asks_constexpr = constexpr in (kinds if isinstance(kinds, tuple) else [kinds])
+    return isinstance(value, kinds) or (asks_constexpr and not isinstance(value, Handle | Record | tuple))
+
+
+def _type_of(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple_type([_type_of(each) for each in value], getattr(value, "_fields", None))
+    return value.type if isinstance(value, Handle) else constexpr_type(value)
+
+
+def attribute(owner: Any, name: str, *default: Any) -> Any:
+    """`getattr`, where a plain value also has the attributes of Triton's wrappers."""
+    try:
+        found = getattr(owner, name)
+    except AttributeError:
+        if name == ("values" if isinstance(owner, tuple) else "value") and not isinstance(owner, Handle):
+            return owner
+        if name == "type" and not isinstance(owner, Record):
+            return _type_of(owner)
+        if default:
+            return default[0]
+        raise
+    if isinstance(found, KernelSource) and isinstance(owner, Aggregate) and name not in vars(owner):
+        return partial(builder().call, found, owner)
+    return unwrap(found)
+
+
+_ORDINARY = (
+    "abs all any bool divmod enumerate float hasattr int len pow reversed round slice sorted str sum type zip"
+)
+BUILTINS = {name: getattr(builtins, name) for name in _ORDINARY.split()} | {
+    "range": loops.range,
+    "list": tuple,
+    "tuple": tuple,
+    "print": debugging.device_print,
+    "min": _extreme(min, arithmetic.minimum),
+    "max": _extreme(max, arithmetic.maximum),
+    "isinstance": _isinstance,
+    "getattr": attribute,
+}
+
+
+def operate(op: ast.AST, *operands: Any) -> Any:
+    name = _OPERATORS[type(op)]
+    if isinstance(operands[0], Aggregate) or isinstance(operands[-1], Aggregate):
+        attempts = [(name, operands), (_MIRRORED.get(name, f"r{name}"), operands[::-1])]
+        for method, (owner, *rest) in attempts:
+            if isinstance(owner, Aggregate) and hasattr(owner, f"__{method}__"):
+                result = builder().call(attribute(owner, f"__{method}__"), *rest)
+                if result is not NotImplemented:
+                    return result
+    return getattr(operator, f"__{name}__")(*operands)
+
+
+def truth(value: Any) -> bool | tensor:
+    """A condition: known now, or a boolean scalar."""
+    if not isinstance(value, tensor):
+        return bool(value)
+    if value.numel != 1:
+        raise CompilationError(
+            f"a condition must be a scalar, not {value}; use tl.where to choose by element"
+        )
+    return item(value).to(int1)
+
+
+class Expressions:
+    """Evaluates the expressions of one call of one function."""
+
+    def __init__(self, source: KernelSource, variables: dict[str, Any], caller: Location | None) -> None:
+        self.file = source.file
+        self.scope = source.scope()
+        self.variables = variables
+        self.caller = caller
+        self.builder = builder()
+
+    def at(self, node: Any) -> None:
+        """Ops and errors from now on belong to `node`."""
+        self.builder.loc = Location(self.file, node.lineno, node.col_offset + 1, self.caller)
+
+    def dispatch(self, node: ast.AST) -> Any:
+        method = getattr(self, f"on_{type(node).__name__}", None)
+        if method is None:
+            self.at(node)
+            raise CompilationError(f"unsupported syntax in a kernel: {type(node).__name__}")
+        return method(node)
+
+    def evaluate(self, node: ast.expr | None) -> Any:
+        return None if node is None else self.dispatch(node)
+
+    def evaluate_all(self, nodes: Iterable[ast.expr]) -> tuple[Any, ...]:
+        values: list[Any] = []
+        for node in nodes:
+            values += self.evaluate(node.value) if isinstance(node, ast.Starred) else [self.evaluate(node)]
+        return tuple(values)
+
+    def bind(self, target: ast.expr, value: Any, convert: Callable[[str, Any], Any] | None = None) -> None:
+        if isinstance(target, ast.Name):
+            value = self.variables[target.id] = convert(target.id, value) if convert else value
+            for each in handles(value):
+                each.handle.name = each.handle.name or target.id
+            return
+        self.at(target)
+        if not isinstance(target, ast.Tuple | ast.List):
+            raise CompilationError("only a variable can be assigned to: tensors and tuples are immutable")
+        values, targets = list(value), list(target.elts)
+        for index, each in enumerate(targets):
+            if isinstance(each, ast.Starred) and len(values) >= len(targets) - 1:
+                rest = slice(index, len(values) - (len(targets) - 1 - index))
+                values[rest], targets[index] = [tuple(values[rest])], each.value
+        if len(values) != len(targets):
+            raise CompilationError(f"cannot unpack {len(values)} values into {len(targets)} variables")
+        for each, part in zip(targets, values, strict=True):
+            self.bind(each, part, convert)
+
+    def on_Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def on_Name(self, node: ast.Name) -> Any:
+        name = node.id
+        if name in self.variables:
+            value = self.variables[name]
+            if not isinstance(value, Unusable):
+                return value
+            self.at(node)
+            raise CompilationError(value.reason)
+        if name in self.scope:
+            return unwrap(self.scope[name])
+        if name in BUILTINS:
+            return BUILTINS[name]
+        self.at(node)
+        similar = difflib.get_close_matches(name, [*self.variables, *self.scope], 1)
+        raise CompilationError(
+            f"`{name}` is not defined" + "".join(f"; did you mean `{s}`?" for s in similar)
+        )
+
+    def on_Attribute(self, node: ast.Attribute) -> Any:
+        owner = self.evaluate(node.value)
+        self.at(node)
+        return attribute(owner, node.attr)
+
+    def on_Tuple(self, node: ast.Tuple | ast.List) -> tuple[Any, ...]:
+        return self.evaluate_all(node.elts)
+
+    on_List = on_Tuple
+
+    def on_Slice(self, node: ast.Slice) -> slice:
+        return slice(self.evaluate(node.lower), self.evaluate(node.upper), self.evaluate(node.step))
+
+    def on_Subscript(self, node: ast.Subscript) -> Any:
+        owner, index = self.evaluate(node.value), self.evaluate(node.slice)
+        self.at(node)
+        if isinstance(owner, Aggregate):
+            return self.builder.call(attribute(owner, "__getitem__"), index)
+        if isinstance(owner, tuple) and isinstance(index, tensor):
+            raise CompilationError("a tuple's index must be known at compile time; loop with tl.static_range")
+        return unwrap(owner[index])
+
+    def on_BinOp(self, node: ast.BinOp) -> Any:
+        left, right = self.evaluate(node.left), self.evaluate(node.right)
+        self.at(node)
+        return operate(node.op, left, right)
+
+    def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        operand = self.evaluate(node.operand)
+        self.at(node)
+        if isinstance(node.op, ast.Not):
+            return ~operand.to(int1) if isinstance(operand, tensor) else not operand
+        return operate(node.op, operand)
+
+    def _connect(self, node: ast.expr, values: Iterator[Any], conjunction: bool) -> Any:
+        """`and` or `or`. Only a compile-time operand cuts the evaluation short."""
+        dynamic, value = [], None
+        for value in values:
+            if isinstance(value, tensor):
+                dynamic.append(value)
+            elif bool(value) != conjunction:
+                return value
+        self.at(node)
+        return reduce(arithmetic.logical_and if conjunction else arithmetic.logical_or, dynamic or [value])
+
+    def on_BoolOp(self, node: ast.BoolOp) -> Any:
+        return self._connect(node, map(self.evaluate, node.values), isinstance(node.op, ast.And))
+
+    def on_Compare(self, node: ast.Compare) -> Any:
+        def links() -> Iterator[Any]:
+            left = self.evaluate(node.left)
+            for op, comparator in zip(node.ops, node.comparators, strict=True):
+                right = self.evaluate(comparator)
+                self.at(node)
+                if isinstance(op, ast.Is | ast.IsNot):
+                    yield (left is right) == isinstance(op, ast.Is)
+                elif isinstance(op, ast.In | ast.NotIn):
+                    yield (left in right) == isinstance(op, ast.In)
+                else:
+                    yield operate(op, left, right)
+                left = right
+
+        return self._connect(node, links(), conjunction=True)
+
+    def on_IfExp(self, node: ast.IfExp) -> Any:
+        test = self.evaluate(node.test)
+        self.at(node)
+        if isinstance(test, tensor) and test.numel > 1:
+            return arithmetic.where(test, self.evaluate(node.body), self.evaluate(node.orelse))
+        condition = truth(test)
+        if isinstance(condition, bool):
+            return self.evaluate(node.body if condition else node.orelse)
+        junction, values, before = Junction(condition), [], self.variables
+        for block, side in zip(junction.blocks, (node.body, node.orelse), strict=True):
+            self.variables = dict(before)
+            with self.builder.inside(block):
+                values.append((self.evaluate(side), self.variables))
+        self.at(node)
+        (a, then), (b, otherwise) = values
+        self.variables = junction.merge_variables(then, otherwise, node.lineno)
+        try:
+            merged = junction.merge(a, b)
+        except Mismatch:
+            raise CompilationError(
+                f"the two sides of a conditional have different types: {a!r} and {b!r}"
+            ) from None
+        junction.close()
+        return merged
+
+    def on_Call(self, node: ast.Call, discarded: bool = False) -> Any:
+        function, args = self.evaluate(node.func), self.evaluate_all(node.args)
+        keywords = {}
+        for keyword in node.keywords:
+            value = self.evaluate(keyword.value)
+            keywords.update({keyword.arg: value} if keyword.arg else value)
+        self.at(node)
+        if discarded and (reason := getattr(function, "_must_use_result", None)):
+            why = f": {reason}" if isinstance(reason, str) else ""
+            raise CompilationError(f"the result of {ast.unparse(node.func)} is not used{why}")
+        return self.builder.call(function, *args, **keywords)
+
+    def on_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> tuple[Any, ...]:
+        def expand(generators: list[ast.comprehension]) -> Iterator[Any]:
+            if not generators:
+                yield self.evaluate(node.elt)
+                return
+            for each in self.evaluate(generators[0].iter):
+                self.builder.spend()
+                self.bind(generators[0].target, each)
+                if all(self.evaluate(test) for test in generators[0].ifs):
+                    yield from expand(generators[1:])
+
+        outer, self.variables = self.variables, dict(self.variables)
+        values = tuple(expand(node.generators))
+        self.variables = outer
+        return values
+
+    on_GeneratorExp = on_ListComp
+
+    def on_JoinedStr(self, node: ast.JoinedStr) -> str:
+        return "".join(self.evaluate_all(node.values))
+
+    def on_FormattedValue(self, node: ast.FormattedValue) -> str:
+        value = self.evaluate(node.value)
+        if node.conversion >= 0:
+            value = f"{{!{chr(node.conversion)}}}".format(value)
+        return format(value, self.evaluate(node.format_spec) or "")

@@ -1,0 +1,115 @@
+"""The kernel's function, its arguments, and the calls that are inlined into it."""
+
+from __future__ import annotations
+
+import ast
+from collections import namedtuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ..base import signature
+from ..base.errors import CompilationError
+from ..base.options import Options
+from ..base.source import KernelSource
+from ..ir import Block, Module, Value
+from ..ir.dialects import tt
+from ..language.building import KernelBuilder, builder
+from ..language.compile_time import const, unwrap
+from ..language.descriptors import tensor_descriptor, tensor_descriptor_type
+from ..language.dtypes import block_type, pointer_type, str_to_ty
+from ..language.values import tensor
+from .loops import Loops
+from .merging import UNUSED
+from .statements import EndOfFunction
+
+MAX_CALL_DEPTH = 64
+
+
+def generate(
+    source: KernelSource, arguments: Sequence[signature.Argument], options: Options, target: str
+) -> Module:
+    """The tile IR of a kernel, given one `Argument` for each of its Python parameters."""
+    function = tt.Func(source.name, Block(), [], loc=source.location)
+    with building(options, target) as current, current.inside(function.body):
+        current.loc = source.location
+        variables = {}
+        for param, argument in zip(source.params, arguments, strict=True):
+            read_only = param.annotation is const or str(param.annotation).endswith(".const")
+            variables[param.name] = _declare(function, param.name, argument, read_only)
+        _run(source, variables, is_kernel=True)
+        current.add(tt.Return([], loc=source.location))
+    return Module(Block((), [function]), loc=source.location)
+
+
+@contextmanager
+def building(options: Options, target: str) -> Iterator[KernelBuilder]:
+    """Make a builder current. Whatever goes wrong meanwhile is reported at the place it has reached."""
+    with KernelBuilder(options, target, _call).active() as current:
+        try:
+            yield current
+        except CompilationError as error:
+            if error.loc is not None:
+                raise
+            raise type(error)(error.message, current.loc) from None
+        except RecursionError:
+            raise CompilationError("the kernel is nested too deeply", current.loc) from None
+        except Exception as error:  # the user's compile-time code is Python, and fails as Python does
+            raise CompilationError(f"{type(error).__name__}: {error}", current.loc) from error
+
+
+def _declare(function: tt.Func, name: str, argument: signature.Argument, read_only: bool) -> Any:
+    """What the kernel sees of an argument. Its run-time parts are added to `function`."""
+
+    def parameter(type: Any, attrs: dict[str, Any]) -> Value:
+        function.body.args.append(Value(type.ir, None, name))
+        function.arg_attrs.append({key: value for key, value in attrs.items() if value})
+        return function.body.args[-1]
+
+    match argument:
+        case signature.Constant(value):
+            return unwrap(value)
+        case signature.Group(items, fields):
+            labels = fields or range(len(items))
+            values = [
+                _declare(function, f"{name}.{at}", each, read_only)
+                for at, each in zip(labels, items, strict=True)
+            ]
+            return namedtuple("Group", fields)(*values) if fields else tuple(values)
+        case signature.Descriptor(element, shape, padding):
+            kind = tensor_descriptor_type(block_type(str_to_ty(element), shape))
+            return tensor_descriptor(parameter(kind, {"wt.padding": padding}), str_to_ty(element))
+        case signature.Scalar(element, divisibility, specialize):
+            type, attrs = str_to_ty(element), {}
+        case signature.Pointer(element, divisibility, small, at_start, specialize):
+            type = pointer_type(str_to_ty(element), const=read_only)
+            attrs = {"tt.pointer_range": small and 32, "wt.at_start": at_start}
+    attrs |= {"tt.divisibility": divisibility > 1 and divisibility, "wt.no_specialize": not specialize}
+    return tensor(parameter(type, attrs), type)
+
+
+def _run(source: KernelSource, variables: dict[str, Any], is_kernel: bool = False) -> Any:
+    tree = source.tree()
+    frame = Loops(source, variables, None if is_kernel else builder().loc)
+    frame.run([*tree.body, ast.copy_location(EndOfFunction(), tree)])
+    return None if frame.exit.result is UNUSED else frame.exit.result
+
+
+def _call(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Inline a `jit` function. Any other is run by Python, now."""
+    if not isinstance(function, KernelSource):
+        return unwrap(function(*args, **keywords))
+    try:
+        bound = function.signature.bind(*args, **keywords)
+    except TypeError as error:
+        raise CompilationError(f"cannot call `{function.name}`: {error}") from None
+    bound.apply_defaults()
+    current = builder()
+    if current.depth == MAX_CALL_DEPTH:
+        raise CompilationError(f"calls nest over {MAX_CALL_DEPTH} deep; recursion has to end at compile time")
+    call_site = current.loc
+    current.depth += 1
+    result = _run(function, {name: unwrap(value) for name, value in bound.arguments.items()})
+    current.depth -= 1
+    current.loc = call_site
+    return result

@@ -1,0 +1,160 @@
+"""Assignments, branches, and leaving a block early.
+
+The IR has no jumps, so `return`, `break` and `continue` become data. Each fills in an `Exit`, which is merged
+after a branch like any variable. Where it may have been taken, the rest of the block goes under an `if`:
+
+    if n == 0:              left = n == 0
+        return       ->     if not left:
+    work()                      work()
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ..base.errors import CompilationError, Location
+from ..base.source import KernelSource
+from ..language.casts import to_tensor
+from ..language.compile_time import tuple_like
+from ..language.debugging import device_assert
+from ..language.values import tensor
+from .expressions import Expressions, operate, truth
+from .merging import UNUSED, Junction, Mismatch, is_number
+
+
+class Exit(NamedTuple):
+    """How control has left the current block. Each flag is a bool, or a tensor if only the run can tell."""
+
+    taken: Any = False
+    stopped: Any = False  # by `break` or `return`, which end the innermost loop
+    returned: Any = False
+    result: Any = UNUSED  # what was returned
+    resumed: Any = UNUSED  # the loop's variables at the `break` or `continue`
+
+
+class EndOfFunction(ast.stmt):
+    """Stands after a function's last statement."""
+
+
+def materialize(value: Any) -> Any:
+    """As in Triton, a number that is assigned to a plain variable becomes a run-time value."""
+    if isinstance(value, tuple):
+        return tuple_like(value, map(materialize, value))
+    return to_tensor(value) if is_number(value) else value
+
+
+class Statements(Expressions):
+    def __init__(self, source: KernelSource, variables: dict[str, Any], caller: Location | None) -> None:
+        super().__init__(source, variables, caller)
+        self.exit = Exit()
+        self.declared_constexpr: set[str] = set()  # by an annotation without a value
+
+    def run(self, statements: Sequence[ast.stmt]) -> None:
+        for done, statement in enumerate(statements):
+            if self.exit.taken is not False:
+                self.unless_left(statements[done], lambda rest=statements[done:]: self.run(rest))  # type: ignore[misc]
+                return
+            self.at(statement)
+            self.dispatch(statement)
+
+    def unless_left(self, node: ast.stmt, proceed: Callable[[], None]) -> None:
+        """Call `proceed` on the paths that have not left the block."""
+        pending = self.exit
+        if pending.taken is True:
+            return
+
+        def stay() -> None:
+            self.exit = Exit()
+            proceed()
+
+        def skip() -> None:
+            self.variables = UNUSED
+            self.exit = Exit(*(True if each is pending.taken else each for each in pending[:3]), *pending[3:])
+
+        self.branch(node, ~pending.taken, stay, skip)
+
+    def branch(self, node: ast.stmt, condition: tensor, *sides: Callable[[], None]) -> None:
+        junction, before, pending, ends = Junction(condition), self.variables, self.exit, []
+        for block, side in zip(junction.blocks, sides, strict=True):
+            self.variables, self.exit = dict(before), pending
+            with self.builder.inside(block):
+                side()
+            ends.append((self.variables, self.exit))
+        self.at(node)
+        (then, a), (otherwise, b) = ends
+        self.variables = junction.merge_variables(then, otherwise, node.lineno)
+        try:
+            result = junction.merge(a.result, b.result)
+        except Mismatch:
+            raise CompilationError(
+                f"the function returns {a.result!r} on one path, {b.result!r} on another"
+            ) from None
+        taken = junction.merge(a.taken, b.taken)
+        flags = [
+            taken if x is a.taken and y is b.taken else junction.merge(x, y)
+            for x, y in ((a.stopped, b.stopped), (a.returned, b.returned))
+        ]
+        resumed = junction.merge_variables(a.resumed, b.resumed, node.lineno)
+        self.exit = Exit(taken, flags[0], flags[1], result, resumed)
+        junction.close()
+
+    def leave(self, exit: Exit) -> None:
+        self.variables, self.exit = UNUSED, exit
+
+    def on_If(self, node: ast.If) -> None:
+        test = self.evaluate(node.test)
+        self.at(node.test)
+        condition = truth(test)
+        if isinstance(condition, bool):
+            self.run(node.body if condition else node.orelse)
+        else:
+            self.branch(node, condition, lambda: self.run(node.body), lambda: self.run(node.orelse))
+
+    def on_Return(self, node: ast.Return) -> None:
+        self.leave(Exit(True, True, True, self.evaluate(node.value)))
+
+    def on_EndOfFunction(self, node: EndOfFunction) -> None:
+        self.leave(Exit(True, True, True))
+
+    def on_Pass(self, node: ast.Pass) -> None:
+        pass
+
+    def on_Expr(self, node: ast.Expr) -> None:
+        if isinstance(node.value, ast.Call):
+            self.on_Call(node.value, discarded=True)
+        else:
+            self.evaluate(node.value)
+
+    def on_Assert(self, node: ast.Assert) -> None:
+        test, message = self.evaluate(node.test), self.evaluate(node.msg)
+        self.at(node)
+        device_assert(test, message or ast.unparse(node.test))
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        def convert(name: str, part: Any) -> Any:
+            return part if name in self.declared_constexpr else materialize(part)
+
+        self.bind(target, value, convert)
+
+    def on_Assign(self, node: ast.Assign) -> None:
+        value = self.evaluate(node.value)
+        for target in node.targets:
+            self.assign(target, value)
+
+    def on_NamedExpr(self, node: ast.NamedExpr) -> Any:
+        self.assign(node.target, self.evaluate(node.value))
+        return self.variables[node.target.id]
+
+    def on_AugAssign(self, node: ast.AugAssign) -> None:
+        left, right = self.evaluate(node.target), self.evaluate(node.value)
+        self.at(node)
+        self.assign(node.target, operate(node.op, left, right))
+
+    def on_AnnAssign(self, node: ast.AnnAssign) -> None:
+        is_constexpr = "constexpr" in ast.unparse(node.annotation)
+        if node.value is not None:
+            (self.bind if is_constexpr else self.assign)(node.target, self.evaluate(node.value))
+        elif is_constexpr:
+            self.declared_constexpr.add(ast.unparse(node.target))

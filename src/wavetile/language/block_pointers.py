@@ -1,0 +1,99 @@
+"""The block pointers of earlier Triton releases. They are only a record: each access expands to pointers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from ..base.errors import CompilationError
+from .casts import item, to_tensor
+from .compile_time import must_use_result
+from .dtypes import block_type, checked_shape, dtype, int32, int64, pointer_type
+from .shapes import along, arange, checked_axis
+from .values import Record, tensor
+
+_returns_a_copy = must_use_result("it is a new block pointer, and the old one does not move")
+
+
+def integers(values: Any, element: dtype, count: int, what: str) -> tuple[tensor, ...]:
+    """One integer scalar for each axis."""
+    scalars = [item(to_tensor(each)) for each in (values if isinstance(values, tuple | list) else [values])]
+    if len(scalars) != count or not all(each.dtype.is_int() for each in scalars):
+        raise CompilationError(f"expected {count} integer {what}, not {scalars}")
+    return tuple(each.to(element) for each in scalars)
+
+
+def locate(
+    base: tensor,
+    shape: Sequence[Any],
+    strides: Sequence[Any],
+    indices: Sequence[tensor],
+    checked: Sequence[int],
+) -> tuple[tensor, tensor | None]:
+    """The pointers to a grid of elements, given a vector of indices for each axis; and which are inside."""
+    indices = [along(index, axis, len(indices)) for axis, index in enumerate(indices)]
+    offsets = [index.to(int64) * stride for index, stride in zip(indices, strides, strict=True)]
+    inside = [(indices[axis] >= 0) & (indices[axis] < shape[axis]) for axis in checked]
+    return base + reduce(tensor.__add__, offsets), reduce(tensor.__and__, inside) if inside else None
+
+
+class block_pointer(Record):
+    def __init__(self, base: tensor, shape: Any, strides: Any, offsets: Any, block_shape: Any) -> None:
+        self.base, self.shape, self.strides = base, shape, strides
+        self.offsets, self.block_shape = offsets, block_shape
+
+    @property
+    def type(self) -> dtype:
+        return pointer_type(block_type(self.base.dtype.element_ty, self.block_shape))
+
+    @property
+    def dtype(self) -> Any:
+        """Kernels cast to `p.dtype.element_ty` before they store; a cast takes a block type's element."""
+        return self.type
+
+    @_returns_a_copy
+    def advance(self, offsets: Any) -> block_pointer:
+        steps = integers(offsets, int32, len(self.offsets), "offsets")
+        given = offsets if isinstance(offsets, tuple) else [offsets]
+        moved = tuple(
+            at if isinstance(raw, int) and raw == 0 else at + step
+            for at, step, raw in zip(self.offsets, steps, given, strict=True)
+        )
+        return block_pointer(self.base, self.shape, self.strides, moved, self.block_shape)
+
+    def expand(self, boundary_check: Any) -> tuple[tensor, tensor | None]:
+        axes = [boundary_check] if isinstance(boundary_check, int) else boundary_check or ()
+        checked = [checked_axis(axis, len(self.block_shape)) for axis in axes]
+        indices = [at + arange(0, length) for at, length in zip(self.offsets, self.block_shape, strict=True)]
+        return locate(self.base, self.shape, self.strides, indices, checked)
+
+    def store(self, *args: Any, **kwargs: Any) -> None:
+        from .memory import store  # which imports this module
+
+        store(self, *args, **kwargs)
+
+    def __repr__(self) -> str:
+        return str(self.type)
+
+
+def make_block_ptr(base: Any, shape: Any, strides: Any, offsets: Any, block_shape: Any, order: Any) -> Any:
+    """`order` is only checked: layouts follow from the strides."""
+    if not (isinstance(base, tensor) and base.dtype.is_ptr() and not base.shape):
+        raise CompilationError(f"the base of a block pointer must be one pointer, not {base!r}")
+    block_shape = checked_shape([block_shape] if isinstance(block_shape, int) else block_shape)
+    rank = len(block_shape)
+    if sorted([order] if isinstance(order, int) else order) != list(range(rank)):
+        raise CompilationError(f"the order {order} is not a permutation of {rank} axes")
+    # A 32-bit extent stays so, which keeps the bounds checks in 32 bits.
+    extents = tuple(item(to_tensor(each)) for each in (shape if isinstance(shape, tuple) else [shape]))
+    integers(extents, int64, rank, "extents")
+    strides, offsets = integers(strides, int64, rank, "strides"), integers(offsets, int32, rank, "offsets")
+    return block_pointer(base, extents, strides, offsets, block_shape)
+
+
+@_returns_a_copy
+def advance(base: Any, offsets: Any) -> block_pointer:
+    if not isinstance(base, block_pointer):
+        raise CompilationError(f"tl.advance takes a block pointer, not {base!r}")
+    return base.advance(offsets)

@@ -1,0 +1,21 @@
+"""`triton.language.core`, where libraries look for the names of `tl` and for a few private ones."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import language
+from .aggregates import aggregate as _aggregate
+from .compile_time import constexpr, constexpr_function
+from .compile_time import unwrap as _unwrap_if_constexpr
+
+__all__ = ["CONSTEXPR_0", "_aggregate", "_unwrap_if_constexpr", "builtin", "extern"]
+
+CONSTEXPR_0 = constexpr(0)
+builtin = extern = constexpr_function
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return getattr(language, name)

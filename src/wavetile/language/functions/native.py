@@ -1,0 +1,90 @@
+"""The functions that are one instruction, or nearly, on every target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from ...base.errors import CompilationError
+from ...ir.dialects import arith, math, tt
+from ..arithmetic import division_operands, unify
+from ..building import emit
+from ..casts import reinterpret, to_tensor
+from ..dtypes import float16, float32, float64, get_int_dtype
+from ..values import tensor
+
+Function = Callable[..., tensor]
+
+
+def real_function(function: Function) -> Function:
+    """Give `function` operands of one shape, all fp32 or all fp64. Narrower floats are computed in fp32."""
+
+    @wraps(function)
+    def widened(*args: Any) -> tensor:
+        operands = unify(*args)
+        element = operands[0].dtype
+        if not element.is_floating():
+            if any(isinstance(each, tensor) for each in args):
+                raise CompilationError(f"{function.__name__} takes floats, not {element}; cast with `.to`")
+            element = float32
+        wide = float64 if element == float64 else float32
+        result = function(*(each.to(wide) for each in operands))
+        return result.to(element) if result.dtype == wide else result
+
+    return widened
+
+
+def instruction(name: str, op: Any) -> Function:
+    def function(*operands: tensor) -> tensor:
+        return emit(op(*(each.handle for each in operands)), operands[0].dtype)
+
+    function.__name__ = function.__qualname__ = name
+    return real_function(function)
+
+
+floor, ceil = instruction("floor", math.Floor), instruction("ceil", math.Ceil)
+trunc, rint = instruction("trunc", math.Trunc), instruction("rint", math.RoundEven)
+sqrt, rsqrt = instruction("sqrt", math.Sqrt), instruction("rsqrt", math.Rsqrt)
+sqrt_rn, div_rn = instruction("sqrt_rn", tt.PreciseSqrt), instruction("div_rn", tt.PreciseDivF)
+copysign = instruction("copysign", math.CopySign)
+exp, exp2 = instruction("exp", math.Exp), instruction("exp2", math.Exp2)
+log, log2 = instruction("log", math.Log), instruction("log2", math.Log2)
+
+
+def fma(x: Any, y: Any, z: Any) -> tensor:
+    x, y, z = unify(x, y, z)
+    if not x.dtype.is_standard_floating():
+        return x * y + z
+    return emit(math.Fma(x.handle, y.handle, z.handle), x.dtype)
+
+
+def abs(x: Any) -> tensor:
+    x = to_tensor(x)
+    if x.dtype.is_ptr():
+        raise CompilationError("a pointer has no absolute value")
+    if x.dtype.is_fp8():
+        bits = reinterpret(x, get_int_dtype(8, signed=False))
+        if x.dtype.name in ("fp8e4b8", "fp8e5b16"):  # where the sign bit alone means NaN
+            return abs(x.to(float16)).to(x.dtype)
+        return reinterpret(bits & 0x7F, x.dtype)
+    if x.dtype.is_int_unsigned():
+        return x
+    return emit((math.AbsF if x.dtype.is_floating() else math.AbsI)(x.handle), x.dtype)
+
+
+def fdiv(x: Any, y: Any, ieee_rounding: bool = False, approx: bool = False) -> tensor:
+    x, y = division_operands(x, y)
+    if not x.dtype.is_floating():
+        raise CompilationError(f"fdiv takes floats, not {x.dtype}")
+    if ieee_rounding and approx:
+        raise CompilationError("a division cannot be both `ieee_rounding` and `approx`")
+    return emit((tt.PreciseDivF if ieee_rounding else arith.DivF)(x.handle, y.handle), x.dtype)
+
+
+def umulhi(x: Any, y: Any) -> tensor:
+    """The upper half of the unsigned product."""
+    x, y = unify(x, y)
+    if not x.dtype.is_int() or x.dtype.int_bitwidth < 32:
+        raise CompilationError(f"umulhi takes integers of 32 or 64 bits, not {x.dtype}")
+    return emit(tt.MulHiUI(x.handle, y.handle), x.dtype)

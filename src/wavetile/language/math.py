@@ -1,0 +1,4 @@
+"""`tl.math`."""
+
+from __future__ import annotations
+

@@ -1,0 +1,36 @@
+"""Questions about the target, answered at compile time."""
+
+from __future__ import annotations
+
+from ..base import settings
+from ..base.gpu_target import GPUTarget, gpu_target
+from .building import CURRENT
+
+
+def current_target() -> GPUTarget:
+    building = CURRENT.get(None)
+    return gpu_target(building.target if building else settings.target())
+
+
+def is_cuda() -> bool:
+    return current_target().backend == "cuda"
+
+
+def cuda_capability_geq(major: int, minor: int = 0) -> bool:
+    return is_cuda() and int(current_target().arch) >= 10 * major + minor
+
+
+def is_hip() -> bool:
+    return current_target().backend == "hip"
+
+
+def is_hip_cdna3() -> bool:
+    return current_target().arch == "gfx942"
+
+
+def is_hip_cdna4() -> bool:
+    return current_target().arch == "gfx950"
+
+
+def is_hip_gfx1250() -> bool:
+    return current_target().arch == "gfx1250"
