@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from .options import Options
 
 if TYPE_CHECKING:
     from ..ir import Module, Op, Value
     from ..ir.dialects.tt import Dot
-    from ..layout import Banks, Encoding
+    from ..layout import Banks, Encoding, SharedEncoding
 
 
 class MatrixChoice(NamedTuple):
@@ -45,3 +46,7 @@ class Target(Protocol):
     def has_descriptor(self, descriptor: Value, module: Module) -> bool:
         """Whether a copy engine can serve a tensor descriptor. Others become pointers and masks."""
         return False
+
+    def operand_encoding(self, source: Value, readers: Sequence[Any], facts: Any) -> SharedEncoding | None:
+        """How a dot operand lies in shared memory (see `stage_operands`); None for a derived swizzle."""
+        return None

@@ -24,7 +24,7 @@ from ..analysis import Facts
 from ..base.context import Context
 from ..ir import Module, Op, Value
 from ..ir.dialects import llvm, tt
-from ..ir.types import Address, Float, Index, Pointer, Tile, Type, i8, i32, i64
+from ..ir.types import Address, Float, Index, Pointer, TensorDesc, Tile, Type, i8, i32, i64
 from ..layout import Access, Layout, gf2
 from .integers import Arithmetic
 
@@ -74,6 +74,8 @@ def register_type(type: Type) -> Any:
         return Address(element.space)
     if isinstance(element, Float) and element.bits == 8:
         return i8
+    if isinstance(element, TensorDesc):
+        return Address(0)  # of its tensor map
     return i64 if isinstance(element, Index) else element
 
 

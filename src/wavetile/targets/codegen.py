@@ -11,10 +11,13 @@ import llvmlite.binding as llvm
 _lock = threading.Lock()  # a target machine is reused, and serves one module at a time
 
 
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+llvm.set_option("", "-nvptx-short-ptr")  # shared-memory addresses are 32 bits
+
+
 @cache
 def _machine(triple: str, cpu: str, features: str) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(triple)
     machine = target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
     machine.set_asm_verbosity(True)

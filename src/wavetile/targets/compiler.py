@@ -11,14 +11,14 @@ from dataclasses import replace
 from typing import Any
 
 from .. import ir
-from ..base import settings
+from ..base import dtypes, settings
 from ..base.binary import Binary, Parameter
 from ..base.context import Context
 from ..base.errors import CompilationError, OutOfResources
 from ..base.options import Options
 from ..base.questions import Questions
 from ..ir import Module
-from ..ir.types import Float, Int, Tile
+from ..ir.types import Tile
 from ..lower import lower
 from ..passes.allocate_shared import allocate_shared
 from ..passes.assign_layouts import assign_layouts
@@ -27,8 +27,6 @@ from ..passes.simplify import simplify
 from ..passes.specialize import ask, specialize
 from . import get_target
 from .backend import Backend, Pass
-
-_FLOAT_NAMES = {"f16": "fp16", "bf16": "bf16", "f32": "fp32", "f64": "fp64"}
 
 CANONICAL = (Pass(simplify),)
 BEFORE_LAYOUTS = (Pass(simplify), Pass(assign_layouts), Pass(simplify))
@@ -52,10 +50,10 @@ def compile_module(module: Module, target: str, options: Options, answers: tuple
     asm: dict[str, str | bytes] = {}
     if _has_layouts(module):
         context.programs_per_block = module.attrs.get("wt.programs-per-block", 1)
-        asm["ttgir"] = ir.to_text(module)
+        asm["ttgir"] = ir.to_text(module, locations=True)
         run_passes(SHARED_MEMORY, module, context)
     else:
-        asm["ttir"] = ir.to_text(module)
+        asm["ttir"] = ir.to_text(module, locations=True)
         if answers is not None:
             specialize(module, context, answers)
         run_passes(BEFORE_LAYOUTS, module, context)
@@ -99,7 +97,7 @@ def _fit(module: Module, context: Context, backend: Backend) -> tuple[Module, Co
     while True:
         attempt, trial = module.clone({}), replace(context, notes=list(context.notes), stage_limit=limit)
         run_passes(backend.tile_passes, attempt, trial)
-        text = ir.to_text(attempt)
+        text = ir.to_text(attempt, locations=True)
         try:
             run_passes(SHARED_MEMORY, attempt, trial)
         except OutOfResources:
@@ -148,9 +146,6 @@ def _parameters(module: Module) -> list[Parameter]:
             raise function.error(f"cannot be a kernel, because its argument {i} is a tensor")
         if source == "tensor_map":
             parameters.append(Parameter(source, source, argument, 0, attrs["wt.box"], attrs["wt.swizzle"]))
-        elif isinstance(arg.type, Float):
-            parameters.append(Parameter(_FLOAT_NAMES[arg.type.name], source, argument, axis))
         else:
-            dtype = f"i{arg.type.bits}" if isinstance(arg.type, Int) else "ptr"
-            parameters.append(Parameter(dtype, source, argument, axis))
+            parameters.append(Parameter(dtypes.from_ir(arg.type), source, argument, axis))
     return parameters

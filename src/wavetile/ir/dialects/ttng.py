@@ -1,0 +1,87 @@
+"""Triton's Hopper dialect: warpgroup dots, the copy engine (TMA), and the barriers in memory that it signals."""
+
+from __future__ import annotations
+
+from ..core import Op, Value, op
+from ..types import Type
+
+
+@op("ttng.warp_group_dot")
+class WarpGroupDot(Op):
+    """Starts a dot. B is in shared memory, and A there or in registers. Its result needs a wait."""
+
+    a: Value
+    b: Value
+    c: Value
+
+    def infer(self) -> Type:
+        return self.c.type
+
+
+@op("ttng.warp_group_dot_wait")
+class WarpGroupDotWait(Op):
+    """Waits until at most `pendings` dots are under way, and passes on the values that those before used."""
+
+    values: list[Value]
+    pendings: int
+
+    def infer(self) -> list[Type]:
+        return [value.type for value in self.values]
+
+
+@op("ttng.init_barrier")
+class InitBarrier(Op):
+    """A phase of the barrier ends after `count` arrivals, once the bytes that it expects have come."""
+
+    barrier: Value
+    count: int
+
+
+@op("ttng.inval_barrier")
+class InvalBarrier(Op):
+    barrier: Value
+
+
+@op("ttng.barrier_expect")
+class BarrierExpect(Op):
+    """One thread arrives, and says how many bytes are to come."""
+
+    barrier: Value
+    size: int
+
+
+@op("ttng.arrive_barrier")
+class ArriveBarrier(Op):
+    """Each warp arrives once."""
+
+    barrier: Value
+
+
+@op("ttng.wait_barrier")
+class WaitBarrier(Op):
+    """Waits for the end of the phase with this parity."""
+
+    barrier: Value
+    phase: Value
+
+
+@op("ttng.async_tma_copy_global_to_local")
+class BulkLoad(Op):
+    desc: Value
+    indices: list[Value]
+    buffer: Value
+    barrier: Value
+
+
+@op("ttng.async_tma_copy_local_to_global")
+class BulkStore(Op):
+    desc: Value
+    indices: list[Value]
+    buffer: Value
+
+
+@op("ttng.async_tma_store_wait")
+class BulkStoreWait(Op):
+    """Waits until the bulk stores have read their `buffers`; with none given, until they have landed."""
+
+    buffers: list[Value]

@@ -1,0 +1,88 @@
+"""Running a loop's address arithmetic ahead of the loop.
+
+The *slice* of some loads is every op of the body that their operands need, in this iteration or through
+carried values in later ones. A copy of the slice, with a `state` of its own, can be any number of
+iterations ahead of the rest:
+
+    state = (whether the iteration exists, its index, the carried values that the slice uses)
+
+The copy runs only for iterations that the loop really has, so it computes no address and no quotient
+that the loop would not.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ..ir import Builder, Op, Value
+from ..ir.dialects import arith, scf, tt, ttg
+from ..ir.rewrite import has_effects
+from ..ir.types import MemDesc, i1
+
+
+def free_values(op: Op) -> list[Value]:
+    """What an op uses, inside its regions too."""
+    return [operand for inner in op.walk() for operand in inner.operands]
+
+
+class Lookahead:
+    def __init__(self, loop: scf.For, loads: Sequence[Op]) -> None:
+        self.loop = loop
+        self.lower, self.upper, self.step = loop.lower, loop.upper, loop.step
+        body = set(loop.body.ops)
+        following = dict(zip(loop.carried, loop.body.terminator.values, strict=True))
+        needed: set[Op] = set()
+        seen: set[Value] = set()
+        pending = [operand for load in loads for operand in load.operands]
+        while pending:
+            if (value := pending.pop()) in seen:
+                continue
+            seen.add(value)
+            if value in following:
+                pending.append(following[value])
+            elif value.op in body:
+                needed.add(value.op)
+                pending += free_values(value.op)
+        self.ops = [op for op in loop.body.ops if op in needed]
+        self.carried = [arg for arg in loop.carried if arg in seen]
+        self.inits = [init for arg, init in zip(loop.carried, loop.inits, strict=True) if arg in seen]
+        self.following = [following[arg] for arg in self.carried]
+
+    def obstacle(self) -> Op | None:
+        """An op of the slice that cannot run early, if there is one."""
+        for op in (inner for outer in self.ops for inner in outer.walk()):
+            if isinstance(op, tt.Dot | ttg.LocalAlloc) or any(
+                isinstance(v.type, MemDesc) for v in op.operands
+            ):
+                return op
+        return next(filter(has_effects, self.ops), None)
+
+    def start(self, b: Builder) -> list[Value]:
+        return [b(arith.CmpI("slt", self.lower, self.upper)), self.lower, *self.inits]
+
+    def run(self, b: Builder, state: Sequence[Value]) -> tuple[dict[Value, Value], list[Value]]:
+        """Emit one iteration of the slice. Returns its copy of each value, and the next state."""
+        _, index, *carried = state
+        mapping = {self.loop.index: index, **dict(zip(self.carried, carried, strict=True))}
+        for op in self.ops:
+            b.add(op.clone(mapping))
+        more = b(arith.CmpI("ugt", b(arith.SubI(self.upper, index)), self.step))
+        following = [mapping.get(value, value) for value in self.following]
+        return mapping, [more, b(arith.AddI(index, self.step)), *following]
+
+    def run_clamped(self, b: Builder, state: Sequence[Value]) -> tuple[dict[Value, Value], list[Value]]:
+        """`run`, except that the last iteration is followed by itself: so no branch is needed."""
+        mapping, (more, *following) = self.run(b, state)
+        kept = [b(arith.Select(more, new, old)) for new, old in zip(following, state[1:], strict=True)]
+        return mapping, [b.constant(1, i1), *kept]
+
+
+def carry(loop: scf.For, inits: Iterable[Value]) -> list[Value]:
+    """Give a loop more carried values, and return the body's arguments for them. The caller yields them."""
+    args = []
+    for init in inits:
+        loop.inits.append(init)
+        loop.results.append(Value(init.type, loop))
+        args.append(Value(init.type))
+    loop.body.args += args
+    return args

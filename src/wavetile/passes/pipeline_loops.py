@@ -1,0 +1,158 @@
+"""Software pipelining: a loop's loads start iterations before their results are needed.
+
+Where the target can copy straight to shared memory, a dot operand gets a ring of buffers (see `rings`).
+Any other load is issued one iteration early, into registers:
+
+    for i:                                next = load(0)
+        x = load(i)            becomes    for i:
+        store x to shared                     store next to shared
+        dot                                   next = load(i + 1)
+                                              dot
+
+Either is right only if the loop writes no global memory, since arguments may alias.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..analysis import Facts
+from ..base.context import Context
+from ..ir import Block, Builder, Module, Op, Value
+from ..ir.dialects import arith, llvm, scf, tt, ttg
+from ..ir.rewrite import has_effects, replace_uses, users
+from ..ir.types import Float, Int, Tile, byte_size
+from .lookahead import Lookahead, carry
+from .rings import Ring, fill_rings, ring_distance
+from .stage_operands import LOADS
+
+MOST_PREFETCHED_BYTES = 512  # in each thread's registers
+
+
+def pipeline_loops(module: Module, context: Context) -> None:
+    function = module.kernel
+    blocks = [block for op in function.walk() for block in op.blocks]
+    loops = [(block, op) for block in blocks for op in block.ops if _is_candidate(op)]
+    if loops:
+        facts = Facts(function)
+        for block, loop in loops:
+            _pipeline(block, loop, facts, context)
+
+
+def _is_candidate(op: Op) -> bool:
+    """A loop with a dot of its own, or one whose author asked for stages."""
+    if not isinstance(op, scf.For):
+        return False
+    return "tt.num_stages" in op.attrs or any(isinstance(inner, tt.Dot) for inner in op.body.ops)
+
+
+def _pipeline(block: Block, loop: Op, facts: Facts, context: Context) -> None:
+    assert isinstance(loop, scf.For)
+    asked = loop.attrs.get("tt.num_stages", context.options.num_stages)
+    asked = context.target.default_stages if asked is None else asked
+    stages = min(asked, context.stage_limit or asked)
+    loads = _independent_loads(loop)
+    if reason := _refusal(loop, loads, asked, stages):
+        context.note("loop", loop.loc, f"not pipelined, because {reason}", stages=1)
+        return
+
+    used_by = users(loop)
+    rings = [ring for load in loads if (ring := _ring(load, used_by, facts, context))]
+    distance = ring_distance(rings, stages, context)
+    rings = rings if distance else []
+    others = [load for load in loads if isinstance(load, tt.Load) and load not in [r.load for r in rings]]
+    while sum(map(_thread_bytes, others)) > MOST_PREFETCHED_BYTES:
+        others.remove(max(others, key=_thread_bytes))
+
+    before, after = Builder(loc=loop.loc), Builder(loc=loop.loc)
+    ways = []
+    if others:
+        _prefetch(loop, others, before)
+        ways.append(f"{len(others)} through registers, 1 iteration ahead")
+    if rings:
+        fill_rings(loop, rings, distance, before, after)
+        ways.append(f"{len(rings)} straight to shared memory, {distance} ahead")
+    at = block.ops.index(loop)
+    block.ops[at : at + 1] = [*before.ops, loop, *after.ops]
+    message = (
+        f"pipelined loads: {'; '.join(ways)}" if ways else "not pipelined, because its tiles are too big"
+    )
+    context.note("loop", loop.loc, message, stages=distance + 1 if rings else 1 + bool(others))
+    if rings and (slots := distance + 1 + max(ring.lag for ring in rings)) != asked:
+        context.note(
+            "hint", loop.loc, f"num_stages is {asked}, but {slots} buffers suit this loop", stages=slots
+        )
+
+
+def _independent_loads(loop: scf.For) -> list[Op]:
+    """The body's loads of tiles that can run early, apart from those that others need for an address."""
+    loads = [op for op in loop.body.ops if isinstance(op, LOADS) and not has_effects(op)]
+    slices = {load: Lookahead(loop, [load]) for load in loads if isinstance(load.result.type, Tile)}
+    slices = {load: ahead for load, ahead in slices.items() if ahead.obstacle() is None}
+    feeding = {op for ahead in slices.values() for op in ahead.ops}
+    return [op for op in slices if op not in feeding and isinstance(op.result.type.element, Int | Float)]
+
+
+def _refusal(loop: scf.For, loads: Sequence[Op], asked: int, stages: int) -> str | None:
+    if stages < 2:
+        return f"num_stages is {asked}" if asked < 2 else "more stages would not fit in shared memory"
+    for op in loop.body.walk():
+        harmless = (scf.For, scf.If, scf.Yield, tt.ReduceReturn, tt.ScanReturn, llvm.Assume)
+        if has_effects(op) and not isinstance(op, harmless) and not op.name.startswith("ttg."):
+            where = f" on line {op.loc.line}" if op.loc else ""
+            return f"its loads may not pass the {op.name.split('.')[-1]}{where}"
+    return None if loads else "it has no load whose address is known an iteration ahead"
+
+
+def _thread_bytes(load: Op) -> int:
+    tile = load.result.type
+    return tile.layout.registers * byte_size(tile.element)
+
+
+def _ring(load: Op, used_by: dict[Value, list[Op]], facts: Facts, context: Context) -> Ring | None:
+    """A ring for `load`, if it fills a buffer and the target can copy it there directly."""
+    alloc = next((op for op in used_by[load.result] if isinstance(op, ttg.LocalAlloc)), None)
+    if alloc is None:
+        return None
+    if isinstance(load, tt.DescriptorLoad):
+        as_copied = context.target.operand_encoding(load.result, [], facts)
+        return Ring(load, alloc, 0) if alloc.result.type.encoding == as_copied else None
+    assert isinstance(load, tt.Load)
+    other = 0 if load.other is None else arith.constant_of(load.other)
+    if repr(other) not in ("0", "0.0"):  # a copy can fill with zeros only
+        return None
+    tile, shared = load.result.type, alloc.result.type.encoding.layout(load.result.type.shape)
+    axis = shared.axis_of(shared.bases[0])
+    step, size = 1 << shared.axis_shift(axis), byte_size(tile.element)
+    allowed = min(facts.access_width(load, axis).elements, tile.layout.contiguous(axis))
+    for width in sorted(context.target.async_copy_bytes, reverse=True):
+        count = width // size
+        adjacent = all(shared.offset(i * step) == i for i in range(min(count, allowed)))
+        if 0 < count <= allowed and adjacent:
+            return Ring(load, alloc, count)
+    return None
+
+
+def _prefetch(loop: scf.For, loads: list[Op], before: Builder) -> None:
+    ahead = Lookahead(loop, loads)
+
+    def issue(b: Builder, state: Sequence[Value]) -> list[Value]:
+        mapping, following = ahead.run_clamped(b, state)
+        return [*(b(load.clone(mapping)) for load in loads), *following]
+
+    start = ahead.start(before)
+    with before.inside(Block()) as first:
+        before.add(scf.Yield(issue(before, start)))
+    with before.inside(Block()) as never:
+        before.add(scf.Yield([*(before.constant(0, load.result.type) for load in loads), *start]))
+    args = carry(loop, before.add(scf.If(start[0], first, never)).results)
+
+    # The next loads start once the registers of the last ones have gone to shared memory.
+    tiles = dict(zip((load.result for load in loads), args, strict=False))
+    body = [op for op in loop.body.ops if op not in loads]
+    fills = [i for i, op in enumerate(body) if isinstance(op, ttg.LocalAlloc) and op.src in tiles]
+    early = [body[i] for i in fills]
+    b = Builder(early, loop.loc)
+    loop.body.terminator.values += issue(b, args[len(loads) :])
+    loop.body.ops = b.ops + [op for i, op in enumerate(body) if i not in fills]
+    replace_uses(loop.body, tiles)

@@ -1,0 +1,83 @@
+"""Tensor descriptors made on the host are served by the copy engine (TMA).
+
+The pipeliner has dealt with the loads that feed dots in loops. Here each other access gets a buffer,
+and waits for its copy on the spot.
+"""
+
+from __future__ import annotations
+
+from ...base.context import Context
+from ...ir import Builder, Module, Op, Value
+from ...ir.dialects import gpu, tt, ttg, ttng
+from ...ir.rewrite import replace_uses, users
+from ...ir.types import MemDesc, TensorDesc, Tile, byte_size, i32
+from ...layout import NvmmaShared
+from ...passes.rings import BARRIER
+from .matrices import swizzled
+
+
+def _encoding(block: Tile) -> NvmmaShared | None:
+    return swizzled(block, block.rank - 1)
+
+
+def fits_copy_engine(descriptor: Value, module: Module) -> bool:
+    function = module.kernel
+    if descriptor not in function.body.args or _encoding(descriptor.type.block) is None:
+        return False
+    return all(isinstance(op, tt.DescriptorLoad | tt.DescriptorStore) for op in users(function)[descriptor])
+
+
+def use_copy_engine(module: Module, context: Context) -> None:
+    function = module.kernel
+    descriptors = [(i, arg) for i, arg in enumerate(function.body.args) if isinstance(arg.type, TensorDesc)]
+    if not descriptors:
+        return
+    for i, arg in descriptors:
+        attrs, encoding = function.arg_attrs[i], _encoding(arg.type.block)
+        assert encoding is not None
+        argument = attrs.get("wt.parameter", f"value:{i}").split(":")[1]
+        attrs["wt.parameter"] = f"tensor_map:{argument}"
+        attrs |= {"wt.box": encoding.box(arg.type.block.shape), "wt.swizzle": encoding.swizzle_bytes}
+
+    replaced: dict[Value, Value] = {}
+    for block in [block for op in function.walk() for block in op.blocks]:
+        b = Builder()
+        for op in block.ops:
+            b.loc = op.loc
+            if isinstance(op, tt.DescriptorLoad):
+                replaced[op.result] = _load(b, op)
+            elif isinstance(op, tt.DescriptorStore):
+                _store(b, op)
+            else:
+                b.add(op)
+        block.ops = b.ops
+    replace_uses(function, replaced)
+
+
+def _buffer_type(op: Op) -> MemDesc:
+    block = op.operands[0].type.block
+    return MemDesc(block.shape, block.element, _encoding(block), mutable=True)
+
+
+def _load(b: Builder, op: tt.DescriptorLoad) -> Value:
+    type = _buffer_type(op)
+    buffer = b(ttg.LocalAlloc(type=type, attrs={"wt.synchronized": True}))
+    arrival = b(ttg.LocalAlloc(type=BARRIER, attrs={"wt.synchronized": True}))
+    b.add(ttng.InitBarrier(arrival, 1))
+    b.add(gpu.LocalBarrier())
+    b.add(ttng.BarrierExpect(arrival, type.size * byte_size(type.element)))
+    b.add(ttng.BulkLoad(op.desc, op.indices, buffer, arrival))
+    b.add(ttng.WaitBarrier(arrival, b.constant(0, i32)))
+    tile = b(ttg.LocalLoad(buffer, type=op.result.type))
+    b.add(gpu.LocalBarrier())
+    b.add(ttng.InvalBarrier(arrival))
+    return tile
+
+
+def _store(b: Builder, op: tt.DescriptorStore) -> None:
+    value = op.value
+    while isinstance(value.op, ttg.ConvertLayout):  # the buffer can be written from any layout
+        value = value.op.src
+    buffer = b(ttg.LocalAlloc(value, type=_buffer_type(op)))
+    b.add(ttng.BulkStore(op.desc, op.indices, buffer))
+    b.add(ttng.BulkStoreWait([buffer]))

@@ -1,0 +1,86 @@
+"""Which tensor-core instruction runs a dot, and how its operands lie in shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...analysis import Facts
+from ...base.target import MatrixChoice
+from ...ir import Value
+from ...ir.dialects import tt
+from ...ir.types import Tile, bf16, byte_size, f8e4m3, f8e5m2, f16, f32, i8, i32
+from ...layout import NvidiaMma, NvmmaShared
+from ...passes.stage_operands import Reader
+
+PTX_TYPES = {f16: "f16", bf16: "bf16", f32: "tf32", i8: "s8", f8e4m3: "e4m3", f8e5m2: "e5m2"}
+FP8 = (f8e4m3, f8e5m2)
+K_BYTES = 32  # of each row of A, in every instruction
+
+
+def is_warp_group(encoding: Any) -> bool:
+    return isinstance(encoding, NvidiaMma) and encoding.version_major == 3
+
+
+def choose_matrix(dot: tt.Dot, warps: int, chained: bool, is_hopper: bool) -> MatrixChoice | str:
+    a, b, c = dot.a.type.element, dot.b.type.element, dot.c.type.element
+    *batch, m, n = dot.c.type.shape
+    depth, size = dot.a.type.shape[-1], byte_size(a)
+    k = K_BYTES // size
+    if a not in PTX_TYPES or (b is not a and not (a in FP8 and b in FP8)) or c.bits > 32:
+        return "tensor cores have no instruction for its types"
+    if a is f32 and dot.precision == "ieee":
+        return 'tensor cores round fp32 to tf32, and its input_precision is "ieee"'
+    if depth < k:
+        return f"K is {depth}, and tensor cores need at least {k}"
+
+    # Hopper sums fp8 products in fewer bits than fp32 has, which a dot may forbid.
+    too_coarse = a in FP8 and 0 < dot.max_num_imprecise_acc <= depth
+    if is_hopper and not batch and warps >= 4 and m >= 64 and n >= 16 and c in (f32, i32) and not too_coarse:
+        rows = warps if chained else min(warps, m // 16)
+        width = min(256, max(8, n * rows // warps))
+        encoding = NvidiaMma(3, 0, (rows, warps // rows), (16, width, k))
+        return MatrixChoice(encoding, 4 // size, f"wgmma m64n{width}k{k}", reads_shared=True)
+    if a in FP8:
+        return "fp8 needs wgmma, and so 4 warps and a tile of at least 64x16"
+    encoding = NvidiaMma(2, 0, _spread(batch, m, n, warps, chained), (*[1] * len(batch), 16, 8))
+    return MatrixChoice(encoding, 4 // size, f"mma.sync m16n8k{k}")
+
+
+def _spread(batch: list[int], m: int, n: int, warps: int, chained: bool) -> tuple[int, ...]:
+    """Warps along each axis. A warp's part is kept near square, which reads the fewest operands."""
+    outer = [min(warps, extent) for extent in batch]
+    warps //= outer[0] if outer else 1
+    rows = min(warps, m // 16) if chained and m >= 16 else 1
+    columns = 1
+    while rows * columns < warps:
+        if m // rows >= max(32, n // columns):
+            rows *= 2
+        else:
+            columns *= 2
+    return (*outer, rows, columns)
+
+
+def swizzled(tile: Tile, axis: int) -> NvmmaShared | None:
+    """The hardware's layout with `axis` contiguous, which also suits `ldmatrix` and the copy engine."""
+    width = min(128, tile.shape[axis] * byte_size(tile.element))
+    if tile.rank != 2 or width < 32 or tile.shape[1 - axis] < 8:
+        return None
+    return NvmmaShared(width, axis == 0, 8 * byte_size(tile.element))
+
+
+def operand_encoding(source: Value, readers: Sequence[Reader], facts: Facts) -> NvmmaShared | None:
+    tile = source.type
+    axis = tile.layout.order()[0]
+    if isinstance(source.op, tt.DescriptorLoad):
+        axis = tile.rank - 1
+    elif isinstance(source.op, tt.Load):
+        runs = facts.contiguity(source.op.ptr)
+        axis = max(reversed(range(tile.rank)), key=runs.__getitem__)
+    if readers and tile.element.bits != 16:  # only 16-bit elements can be read transposed
+        if axis != readers[0].k_axis and not any(is_warp_group(r.tile.encoding.parent) for r in readers):
+            return None
+        axis = readers[0].k_axis
+    return (
+        swizzled(tile, axis) if all(isinstance(r.tile.encoding.parent, NvidiaMma) for r in readers) else None
+    )

@@ -1,0 +1,83 @@
+"""What NVIDIA's cards can do, and the passes that are theirs alone."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...base.context import Context
+from ...base.options import Options
+from ...base.target import MatrixChoice
+from ...ir import Module, Op, Value
+from ...ir.dialects import llvm, tt
+from ...ir.types import f8e4m3, f8e5m2
+from ...layout import NVIDIA_BANKS, SharedEncoding
+from ...lower.llvm_text import to_llvm
+from ...passes.pipeline_loops import pipeline_loops
+from ...passes.simplify import simplify
+from ...passes.stage_operands import stage_operands
+from ..backend import Backend, Pass
+from ..codegen import generate
+
+# Importing a module of rules registers them.
+from . import arithmetic, copies, mma, wgmma  # noqa: F401
+from .descriptors import fits_copy_engine, use_copy_engine
+from .lowering import NvidiaLowering
+from .matrices import choose_matrix, operand_encoding
+from .overlap import plan_overlap, rotate_dots
+from .warp_groups import feed_warp_groups, place_waits, use_warp_groups
+
+TRIPLE = "nvptx64-nvidia-cuda"
+PTX_VERSION = "+ptx81"  # the first with vector atomics; any driver of CUDA 12.1 or later takes it
+
+
+@dataclass(eq=False)
+class Nvidia(Backend):
+    name: str
+    cpu: str
+    shared_bytes: int
+    is_hopper: bool
+
+    warp_size = 32
+    max_warps = 32
+    banks = NVIDIA_BANKS
+    default_stages = 3
+    has_buffer_ops = False
+    async_copy_bytes = (4, 8, 16)
+    lowering = NvidiaLowering
+    tile_passes = (
+        Pass(stage_operands),
+        Pass(feed_warp_groups),
+        Pass(plan_overlap, optional=True),
+        Pass(pipeline_loops, optional=True),
+        Pass(use_warp_groups),
+        Pass(use_copy_engine),
+        Pass(simplify),
+        Pass(rotate_dots, optional=True),
+        Pass(place_waits),
+    )
+
+    def choose_matrix(
+        self, dot: tt.Dot, num_warps: int, options: Options, chained: bool
+    ) -> MatrixChoice | str:
+        return choose_matrix(dot, num_warps, chained, self.is_hopper)
+
+    def operand_encoding(self, source: Value, readers: Sequence[Any], facts: Any) -> SharedEncoding | None:
+        return operand_encoding(source, readers, facts)
+
+    def has_cast(self, op: Op) -> bool:
+        source, to = op.operands[0].type.scalar, op.result.type.scalar
+        if not self.is_hopper or getattr(op, "rounding", None) == "rtz" or 64 in (source.bits, to.bits):
+            return False
+        return (source.bits > 8 and to in (f8e4m3, f8e5m2)) or (to.bits > 8 and source in (f8e4m3, f8e5m2))
+
+    def has_descriptor(self, descriptor: Value, module: Module) -> bool:
+        return self.is_hopper and fits_copy_engine(descriptor, module)
+
+    def assemble(self, kernel: llvm.Func, context: Context) -> dict[str, str | bytes]:
+        # PTX has only these characters for names.
+        kernel.symbol = re.sub(r"[^A-Za-z0-9_]", lambda found: f"_u{ord(found[0]):x}", kernel.symbol)
+        text = to_llvm(kernel, TRIPLE)
+        return {"llir": text, "ptx": generate(text, TRIPLE, self.cpu, PTX_VERSION)}

@@ -1,0 +1,161 @@
+"""Turning dots into `wgmma`, which reads shared memory itself and runs beside the threads.
+
+`feed_warp_groups` sees that B is in a buffer that the hardware can read. After pipelining,
+`use_warp_groups` makes the dots asynchronous, and `place_waits` waits for each as late as it can.
+"""
+
+from __future__ import annotations
+
+from ...base.context import Context
+from ...ir import Block, Builder, Module, Op, Value
+from ...ir.dialects import scf, tt, ttg, ttng
+from ...ir.rewrite import Rules, remove_dead, replace_uses, users
+from ...ir.types import MemDesc, Tile, byte_size
+from ...layout import NvmmaShared
+from ...passes.lookahead import free_values
+from .matrices import is_warp_group, swizzled
+
+REGISTER_BUDGET = 200  # what a dot's tiles may take of a thread's 255, leaving some for addresses
+
+
+def is_warp_group_dot(op: Op) -> bool:
+    return isinstance(op, tt.Dot) and is_warp_group(op.result.type.encoding)
+
+
+def registers(tile: Tile) -> int:
+    return tile.layout.registers * byte_size(tile.element) // 4
+
+
+def allocation(buffer: Value) -> Op:
+    """The op that made the buffer behind a view."""
+    while isinstance(buffer.op, ttg.MemDescView):
+        buffer = buffer.op.buffer
+    return buffer.op
+
+
+def readable_buffer(operand: Value) -> Value | None:
+    """The buffer that an operand is loaded from, if the hardware can read it there."""
+    if not isinstance(operand.op, ttg.LocalLoad):
+        return None
+    buffer = operand.op.buffer
+    if not isinstance(allocation(buffer).result.type.encoding, NvmmaShared):
+        return None
+    shared = buffer.type.encoding.layout(buffer.type.shape)
+    along_k = shared.axis_of(shared.bases[0]) == operand.type.encoding.k_axis
+    return buffer if along_k or operand.type.element.bits == 16 else None
+
+
+def feed_warp_groups(module: Module, context: Context) -> None:
+    rules = Rules()
+
+    @rules.rule(tt.Dot)
+    def b_through_buffer(op: tt.Dot) -> Op | None:
+        if not is_warp_group_dot(op) or readable_buffer(op.b):
+            return None
+        source = op.b.op.src if isinstance(op.b.op, ttg.ConvertLayout) else op.b
+        tile = source.type
+        buffer = ttg.LocalAlloc(source, type=MemDesc(tile.shape, tile.element, swizzled(tile, 0))).result
+        return tt.Dot(op.a, ttg.LocalLoad(buffer, type=op.b.type).result, op.c)
+
+    if rules.apply(module):
+        remove_dead(module.kernel)
+
+
+def use_warp_groups(module: Module, context: Context) -> None:
+    replaced = {}
+    for owner, block in [(op, block) for op in module.kernel.walk() for block in op.blocks]:
+        for i, op in enumerate(block.ops):
+            if isinstance(op, tt.Dot) and is_warp_group_dot(op):
+                b = readable_buffer(op.b)
+                assert b is not None
+                a = None if _stays_in_registers(op, owner, block, module) else readable_buffer(op.a)
+                block.ops[i] = ttng.WarpGroupDot(a or op.a, b, op.c, loc=op.loc)
+                replaced[op.result] = block.ops[i].result
+    replace_uses(module, replaced)
+
+
+def _stays_in_registers(dot: tt.Dot, owner: Op, block: Block, module: Module) -> bool:
+    """An A that a loop never changes is read once, if there is room: that spares shared memory's bandwidth."""
+    if not isinstance(owner, scf.For) or dot.a.op in block.ops:
+        return False
+    dots = [op for op in block.ops if isinstance(op, tt.Dot | ttng.WarpGroupDot)]
+    held = sum(registers(v.type) for op in dots for v in (op.a, op.result) if isinstance(v.type, Tile))
+    return held <= min(REGISTER_BUDGET, 2048 // module.num_warps - 56)
+
+
+def may_outlive_iteration(dot: ttng.WarpGroupDot, loop: scf.For) -> bool:
+    """Whether the pipeliner has left a slot for each buffer that `dot` reads, or the loop never changes it."""
+    inside = set(loop.body.walk())
+    for operand in (dot.a, dot.b):
+        if isinstance(operand.type, MemDesc):
+            alloc = allocation(operand)
+            if alloc in inside or ("wt.synchronized" in alloc.attrs and not alloc.attrs.get("wt.lag")):
+                return False
+    return True
+
+
+def place_waits(module: Module, context: Context) -> None:
+    used_by = users(module)
+    if any(isinstance(op, ttng.WarpGroupDot) for op in module.walk()):
+        _place(module.kernel, module.kernel.body, used_by, {})
+
+
+def _place(owner: Op, block: Block, used_by: dict[Value, list[Op]], ready: dict[Value, Value]) -> list[Op]:
+    """Insert the waits of one block, and return the dots that it leaves in flight.
+
+    `ready` maps each dot's result to the same value after its wait.
+    """
+    b, pending = Builder(), list[ttng.WarpGroupDot]()
+
+    def wait(dots: list[ttng.WarpGroupDot], results: list[Value], pendings: int) -> None:
+        buffers = [v for dot in dots for v in (dot.a, dot.b) if isinstance(v.type, MemDesc)]
+        done = b.add(ttng.WarpGroupDotWait(results + buffers, pendings, loc=dots[-1].loc))
+        ready.update(zip(results, done.results, strict=False))
+
+    def finish(count: int, left: int) -> None:
+        dots = pending[:count]
+        added_to = {dot.c for dot in pending}
+        wait(dots, [dot.result for dot in dots if dot.result not in added_to], left)
+        del pending[:count]
+
+    in_flight: list[Op] = []
+    for op in block.ops:
+        needed = set(free_values(op))
+        if isinstance(op, ttng.WarpGroupDot) and used_by[op.c] == [op]:
+            needed.discard(op.c)  # the hardware orders dots that add to one accumulator
+        has_dots = any(isinstance(inner, ttng.WarpGroupDot) for inner in op.walk() if inner is not op)
+        if op is block.terminator and pending and all(_can_fly(dot, owner, used_by) for dot in pending):
+            in_flight += pending
+            finish(len(pending), len(pending))  # those of the iteration before
+        elif pending and (
+            op is block.terminator or has_dots or op.name in ("ttg.local_barrier", "gpu.barrier")
+        ):
+            finish(len(pending), 0)
+        elif count := max((i + 1 for i, dot in enumerate(pending) if dot.result in needed), default=0):
+            finish(count, len(pending) - count)
+        op.remap(ready)
+        flying = [dot for inner in op.blocks for dot in _place(op, inner, used_by, ready)]
+        b.add(op)
+        if isinstance(op, ttng.WarpGroupDot):
+            pending.append(op)
+        elif isinstance(op, scf.For) and flying:
+            results = [op.results[op.carried.index(dot.operands[2])] for dot in flying]
+            buffers = [allocation(v).result for dot in flying for v in dot.operands[:2]]
+            done = b.add(ttng.WarpGroupDotWait(results + buffers, 0, loc=op.loc))
+            ready.update(zip(results, done.results, strict=False))
+    block.ops = b.ops
+    return in_flight
+
+
+def _can_fly(dot: ttng.WarpGroupDot, loop: Op, used_by: dict[Value, list[Op]]) -> bool:
+    """Whether a dot only adds to a carried value, so that it can run on into the next iteration."""
+    if not isinstance(loop, scf.For) or not isinstance(dot.a.type, MemDesc) or dot.c not in loop.carried:
+        return False
+    end = loop.body.terminator
+    returns = end.values[loop.carried.index(dot.c)] is dot.result
+    return (
+        returns
+        and used_by[dot.c] == [dot]
+        and used_by[dot.result] == [end]
+        and may_outlive_iteration(dot, loop)
+    )
