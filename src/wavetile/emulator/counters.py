@@ -1,0 +1,194 @@
+"""What a launch did, by instruction, by class and by source line. Everything is counted; nothing is timed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable
+from ctypes import Structure, c_uint64
+from dataclasses import dataclass, fields
+from typing import TypeVar
+
+import numpy as np
+
+from ..base.errors import Location
+from .assembly import Assembly
+from .lanes import LANES, U8, U32, U64, maximum
+from .state import Array, Machine, View
+from .transfers import active_lanes
+
+CACHE_LINE = 128
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Tally(Structure):
+    """One instruction's counts, while the kernel runs."""
+
+    _fields_ = tuple(
+        (name, c_uint64)
+        for name in (
+            "executed",
+            "bytes",
+            "fetched_bytes",
+            "bank_conflict_cycles",
+            "waits",
+            "mfmas_before_wait",
+        )
+    )
+
+
+def count_block(m: Machine) -> None:
+    """Instructions are counted once for each run of them that has no label or branch inside."""
+    View(Tally, m.slot.tallies, m.operand(0)).executed += 1
+
+
+def count_bytes(m: Machine, is_global: bool) -> None:
+    tally = View(Tally, m.slot.tallies, m.operand(0))
+    lines = m.wave.addresses.lanes() // CACHE_LINE
+    on = m.wave.lengths.lanes() != 0
+    for lane, address, length in active_lanes(m):
+        tally.bytes += length
+        if is_global:
+            earlier = ((lines == address // CACHE_LINE) & on).view(U64) & (1 << lane) - 1
+            tally.fetched_bytes += (earlier == 0).to(U64) * CACHE_LINE
+
+
+def _runs(length: int) -> list[list[int]]:
+    return [list(range(first, first + length)) for first in range(0, LANES, length)]
+
+
+def lds_phases(target: str, size: int, writes: bool) -> tuple[int, list[list[int]]]:
+    """The number of banks, and the groups of lanes that LDS serves together.
+
+    Reads of 4, 8 and 16 bytes follow published measurements. The rest is by analogy: narrower accesses as 4
+    bytes, 12 bytes as 16, and gfx950's writes as gfx942's, since only its reads are said to be wider.
+    """
+    wide = target == "gfx950" and not writes
+    banks = 64 if wide else 32
+    if size <= 8 or writes:
+        return banks, _runs(banks // (1 if size <= 4 else 2 if size == 8 else 4))
+    if wide:
+        first, flips = [*range(4), *range(12, 16), *range(20, 28)], (0, 4, 32, 36)
+        return banks, [[lane ^ flip for lane in first] for flip in flips]
+    first = [*range(4), *range(20, 24)]
+    return banks, [[lane ^ flip ^ half for lane in first] for half in (0, 32) for flip in (0, 4, 8, 12)]
+
+
+def count_conflicts(m: Machine, target: str, size: int, writes: bool) -> None:
+    """A phase takes one cycle for each distinct dword in its busiest bank. All but the first are conflicts."""
+    banks, phases = lds_phases(target, size, writes)
+    slot, tally = m.slot, View(Tally, m.slot.tallies, m.operand(0))
+    marks, loads, order = Array(slot.lds_marks, U32), slot.bank_loads, slot.matrices
+    order.address.store(m.vector(U8, [lane for phase in phases for lane in phase]))
+    for phase in m.range(len(phases)):
+        slot.mark += 1
+        loads.address.store(m.constant(U8, 0, 64))
+        busiest = m.variable(m.constant(U8, 1))
+        for member in m.range(len(phases[0])):
+            lane = order[phase * len(phases[0]) + member]
+            for part in m.range(m.wave.lengths[lane] + 3 >> 2):
+                dword = (m.wave.addresses[lane] - slot.lds >> 2) + part
+                with m.when(marks[dword] != slot.mark):
+                    marks[dword] = slot.mark
+                    loads[dword % banks] += 1
+                    busiest.set(maximum(busiest.get(), loads[dword % banks]))
+        tally.bank_conflict_cycles += busiest.get().to(U64) - 1
+
+
+_CLASSES = {
+    "mfma": r"v_mfma",
+    "valu": r"v_",
+    "lds": r"ds_",
+    "scratch": r"scratch_",
+    "global_load": r"(global|flat|buffer)_load",
+    "global_store": r"(global|flat|buffer)_store",
+    "global_atomic": r"(global|flat|buffer)_atomic",
+    "scalar_load": r"s_load",
+    "barrier": r"s_barrier",
+    "wait": r"s_waitcnt|s_nop|s_sleep|buffer_",
+    "branch": r"s_c?branch|s_setpc|s_swappc|s_endpgm|s_trap",
+    "salu": r"s_",
+}
+
+
+def instruction_class(opcode: str) -> str:
+    return next(name for name, pattern in _CLASSES.items() if re.match(pattern, opcode))
+
+
+@dataclass(slots=True)
+class Counts:
+    """Sums over some instructions. `executed` counts one for each wave that runs one."""
+
+    executed: int = 0
+    bytes: int = 0  # that lanes asked for
+    fetched_bytes: int = 0  # in the distinct cache lines that each global access touched
+    bank_conflict_cycles: int = 0
+    waits: int = 0  # vector memory operations that an `s_waitcnt` has waited for
+    mfmas_before_wait: int = 0  # issued between each of those and its wait
+
+    def __add__(self, other: Counts) -> Counts:
+        return Counts(*(getattr(self, field.name) + getattr(other, field.name) for field in fields(self)))
+
+    @property
+    def mfma_distance(self) -> float:
+        """How many MFMAs ahead of its wait a load is issued, on average."""
+        return self.mfmas_before_wait / self.waits if self.waits else 0.0
+
+
+@dataclass(slots=True)
+class Site:
+    """One instruction of the kernel."""
+
+    text: str
+    opcode: str
+    kind: str  # its class
+    loc: Location | None
+    counts: Counts
+
+
+class Counters:
+    """The counts of one kernel. Add the `Counters` of several launches to get their sum."""
+
+    def __init__(self, assembly: Assembly, table: np.ndarray) -> None:
+        self._assembly, self._table = assembly, table
+
+    def __add__(self, other: Counters) -> Counters:
+        return Counters(self._assembly, self._table + other._table)
+
+    @property
+    def sites(self) -> list[Site]:
+        """Every instruction, in the order of the assembly."""
+        rows = zip(self._assembly.instructions, self._assembly.locations, self._table.tolist(), strict=True)
+        return [
+            Site(one.text, one.opcode, instruction_class(one.opcode), loc, Counts(*row))
+            for one, loc, row in rows
+        ]
+
+    def grouped(self, key: Callable[[Site], Key]) -> dict[Key, Counts]:
+        groups: dict[Key, Counts] = {}
+        for site in self.sites:
+            groups[key(site)] = groups.get(key(site), Counts()) + site.counts
+        return groups
+
+    @property
+    def total(self) -> Counts:
+        return Counts(*self._table.sum(axis=0).tolist())
+
+    @property
+    def by_class(self) -> dict[str, Counts]:
+        """Every class is there, used or not."""
+        return {name: Counts() for name in _CLASSES} | self.grouped(lambda site: site.kind)
+
+    @property
+    def by_line(self) -> dict[Location | None, Counts]:
+        return self.grouped(lambda site: site.loc and Location(site.loc.file, site.loc.line))
+
+    @property
+    def executed(self) -> dict[str, int]:
+        """Instructions by class, and their `total`."""
+        return {"total": self.total.executed} | {
+            name: counts.executed for name, counts in self.by_class.items()
+        }
+
+    @property
+    def bank_conflict_cycles(self) -> int:
+        return self.total.bank_conflict_cycles

@@ -1,0 +1,137 @@
+"""Puts what a stopped wave left behind into words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..base.errors import KernelFault, Location
+from .state import SGPRS, VGPRS, Launch, Queue, Slot, Status, Wave
+from .translate import Translation
+
+
+class Region(NamedTuple):
+    """Host memory that a kernel may touch. Faults call it by `name`."""
+
+    start: int
+    size: int
+    writable: bool
+    name: str
+
+
+class Fault(KernelFault):
+    """`program` is the workgroup's id, and `lane` counts from the first thread of `wave`."""
+
+    def __init__(
+        self,
+        message: str,
+        loc: Location | None = None,
+        program: tuple[int, ...] = (),
+        wave: int = 0,
+        lane: int = 0,
+    ) -> None:
+        super().__init__(message, loc)
+        self.program, self.wave, self.lane = program, wave, lane
+
+
+class Trap(Fault):
+    """The kernel executed `s_trap`, as a failed device assertion does."""
+
+
+def _program_id(launch: Launch, group: int) -> tuple[int, int, int]:
+    width, height, _ = launch.grid
+    return group % width, group // width % height, group // width // height
+
+
+def _program_name(launch: Launch, group: int, packed: int) -> str:
+    x, y, z = _program_id(launch, group)
+    if packed == 1:
+        return f"program ({x}, {y}, {z})"
+    return f"one of programs ({x * packed} to {(x + 1) * packed - 1}, {y}, {z})"
+
+
+def _nearest(regions: Sequence[Region], address: int) -> Region | None:
+    def distance(region: Region) -> int:
+        return max(region.start - address, address - (region.start + region.size - 1), 0)
+
+    return min(regions, key=distance, default=None)
+
+
+def _stray(verb: str, address: int, size: int, regions: Sequence[Region]) -> str:
+    region = _nearest(regions, address)
+    access = f"{verb} of {size} byte{'s' * (size != 1)}"
+    if region is None or abs(address - region.start) > region.size + (1 << 34):
+        return f"out-of-bounds {access} at address {address:#x}, far from every argument; {_EXPOSE}"
+    offset = address - region.start
+    if 0 <= offset <= region.size - size:
+        return f"{access} to `{region.name}`, which is read-only, at byte {offset}"
+    near = f"out-of-bounds {access} at byte {offset} of `{region.name}`, which has {region.size} bytes"
+    return (
+        near
+        if -4096 <= offset <= 2 * region.size + 4096
+        else f"{near} and is the nearest argument; {_EXPOSE}"
+    )
+
+
+_EXPOSE = "if the address came from a table of pointers, pass the array behind it to `wavetile.expose`"
+
+
+def _register_name(number: int) -> str:
+    if number < SGPRS:
+        return f"s{number}"
+    bank, index = divmod(number - SGPRS, VGPRS // 2)
+    return f"{'va'[bank]}{index}"
+
+
+def describe(wave: Wave, translation: Translation, regions: Sequence[Region], packed: int) -> Fault:
+    assembly = translation.assembly
+    slot = Slot.from_address(wave.slot)
+    launch = Launch.from_address(slot.launch)
+    site = translation.site_of(wave.step)
+    first, second, third, fourth = wave.fault_details
+
+    def other(site: int) -> str:
+        loc = assembly.locations[site]
+        return f"`{assembly.instructions[site].opcode}`" + (f" at {loc.file}:{loc.line}" if loc else "")
+
+    def place(address: int) -> str:
+        region = _nearest(regions, address)
+        return f"byte {address - region.start} of `{region.name}`" if region else f"address {address:#x}"
+
+    earlier = "write" if fourth else "read"
+    match wave.status:
+        case Status.TRAP:
+            what = "the kernel trapped, as a failed device assertion does"
+        case Status.STRAY_READ | Status.STRAY_WRITE:
+            what = _stray("read" if wave.status == Status.STRAY_READ else "write", first, second, regions)
+        case Status.STRAY_SCRATCH:
+            what = f"out-of-bounds access at byte {first} of scratch, which has {launch.scratch_bytes} bytes"
+        case Status.STRAY_JUMP:
+            what = "control left the kernel's code"
+        case Status.MISALIGNED:
+            what = f"an atomic at {place(first)} is not aligned to its {second} bytes"
+        case Status.LONE_BARRIER:
+            what = (
+                "this barrier can never complete: another wave of the program has ended without reaching it"
+            )
+        case Status.STRAY_LDS:
+            what = f"out-of-bounds access of {second} bytes at byte {first} of LDS, which has {launch.lds_bytes} bytes"
+        case Status.UNSET_LDS:
+            what = f"read of uninitialised LDS at byte {first}"
+        case Status.LDS_RACE:
+            what = f"race on byte {first} of LDS with a {earlier} by wave {third}, {other(second)}: "
+            what += "no barrier comes between them, or that wave did not wait for its access first"
+        case Status.LDS_TOO_SOON:
+            what = f"byte {first} of LDS is used before an `s_waitcnt vmcnt` for its load, {other(second)}"
+        case Status.REGISTER_TOO_SOON:
+            counter = "vmcnt" if third == Queue.VECTOR else "lgkmcnt"
+            what = f"{_register_name(first)} is used before an `s_waitcnt {counter}` for its load, {other(second)}"
+        case _:
+            what = f"race on {place(first)} with a {earlier} by {_program_name(launch, third, packed)}, "
+            what += f"{other(second)}: no atomic orders them"
+    who = f"{_program_name(launch, slot.group, packed)}, wave {wave.index}, lane {wave.fault_lane}"
+    message = f"{what}\n  in {assembly.name}, {who}: {assembly.instructions[site].text}"
+    kind = Trap if wave.status == Status.TRAP else Fault
+    return kind(
+        message, assembly.locations[site], _program_id(launch, slot.group), wave.index, wave.fault_lane
+    )

@@ -1,0 +1,225 @@
+"""A kernel, loaded and ready to launch: the part that a driver and the command processor play on a card."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..base.errors import OutOfResources
+from . import scheduler
+from .alu import FP16_OVERFLOW
+from .assembly import Unsupported, parse
+from .counters import Counters, Tally
+from .faults import Region, describe
+from .lanes import LANES
+from .races import LDS_HISTORY_BYTES, Touch
+from .state import FIRST_CONSTANT, MAX_WAVES, Launch, Slot, Span, Wave
+from .translate import Translation
+
+LDS_BYTES = {"gfx942": 64 << 10, "gfx950": 160 << 10}
+_MODES = {
+    "float_round_mode_32": 0,
+    "float_round_mode_16_64": 0,
+    "float_denorm_mode_32": 3,
+    "float_denorm_mode_16_64": 3,
+}
+_UNUSED_SGPR = 105  # takes the workgroup ids that a kernel did not ask for
+_DYNAMIC_STACK = 16 << 10
+
+
+class Kernel:
+    """Assembly for gfx942 or gfx950, as LLVM prints it.
+
+    `sanitize` adds the checks for races, waits and LDS. With `count`, each launch gives its `Counters`.
+    """
+
+    def __init__(self, assembly: str, *, sanitize: bool = False, count: bool = False) -> None:
+        self.sanitize, self.count = sanitize, count
+        self.assembly = parse(assembly)
+        self.name, self.target = self.assembly.name, self.assembly.target
+        if self.target not in LDS_BYTES:
+            raise Unsupported(f"the emulator runs {' and '.join(LDS_BYTES)}, not {self.target or 'this'}")
+        for mode, usual in _MODES.items():
+            if self.assembly.setting(mode, usual) != usual:
+                raise Unsupported(f"the emulator does not support `.amdhsa_{mode}` other than {usual}")
+        self.translation = Translation(self.assembly, sanitize, count)
+
+    def launch(
+        self,
+        grid: tuple[int, int, int],
+        threads: int,
+        lds_bytes: int,
+        kernarg: bytes,
+        regions: Sequence[Region],
+        *,
+        programs_per_block: int = 1,
+    ) -> Counters | None:
+        """Runs `grid` workgroups, which may touch only `regions`. `kernarg` holds the explicit arguments.
+
+        `programs_per_block` only changes how a fault names its program.
+        """
+        dispatch = _Dispatch(self, grid, threads, lds_bytes, kernarg, regions)
+        # The sanitiser's history is not safe to share between threads.
+        cores = 1 if self.sanitize else scheduler.cores()
+        if dispatch.launch.groups and (
+            wave := scheduler.Scheduler(dispatch.launch, dispatch.open_slot, cores).run()
+        ):
+            raise describe(wave, self.translation, regions, programs_per_block)
+        if not self.count:
+            return None
+        table = sum(dispatch.tallies, dispatch.new_tallies())
+        table[:, 0] = table[self.translation.blocks, 0]
+        return Counters(self.assembly, table)
+
+
+class _Dispatch:
+    """The memory of one launch."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        grid: tuple[int, int, int],
+        threads: int,
+        lds_bytes: int,
+        kernarg: bytes,
+        regions: Sequence[Region],
+    ) -> None:
+        self.kernel, assembly, translation = kernel, kernel.assembly, kernel.translation
+        self.arrays: list[np.ndarray] = []
+        self.tallies: list[np.ndarray] = []
+        self.launch = launch = Launch(groups=math.prod(grid), grid=tuple(grid), threads=threads)
+        launch.lds_bytes = lds_bytes + assembly.setting("group_segment_fixed_size")
+        if launch.lds_bytes > LDS_BYTES[kernel.target]:
+            limit = LDS_BYTES[kernel.target]
+            raise OutOfResources(
+                f"{kernel.name} needs {launch.lds_bytes} bytes of LDS; {kernel.target} has {limit}"
+            )
+        if not 0 < threads <= MAX_WAVES * LANES:
+            raise OutOfResources(f"a workgroup has 1 to {MAX_WAVES * LANES} threads, not {threads}")
+        launch.scratch_bytes = assembly.setting("private_segment_fixed_size")
+        launch.scratch_bytes += _DYNAMIC_STACK * bool(assembly.setting("uses_dynamic_stack"))
+        launch.wave_bytes = FIRST_CONSTANT + -(-translation.constants.nbytes // 256) * 256
+        launch.entries, launch.instructions = translation.entries.ctypes.data, len(assembly.instructions)
+        launch.start = int(translation.entries[self._first_instruction()])
+        launch.mode = assembly.setting("fp16_overflow") << FP16_OVERFLOW
+        if kernel.sanitize:
+            launch.released = self.allocate(4 * launch.groups)
+
+        arguments = self._arguments(kernarg, lds_bytes)
+        packet = struct.pack(
+            "<6H5I",
+            0,
+            3,
+            threads,
+            1,
+            1,
+            0,
+            grid[0] * threads % 2**32,
+            *grid[1:],
+            launch.scratch_bytes,
+            launch.lds_bytes,
+        )
+        own = [self._constant(data) for data in (arguments, packet.ljust(64, b"\0"))]
+        self._set_first_sgprs(arguments, *(region.start for region in own))
+        data = translation.program.data
+        self._set_spans([*regions, *own, Region(data.ctypes.data, data.size, False, "")])
+
+    def allocate(self, size: int, fill: int = 0) -> int:
+        """Memory that lasts as long as the launch. Zeroed memory costs nothing until it is touched."""
+        array = np.full(size + 64, fill, np.uint8) if fill else np.zeros(size + 64, np.uint8)
+        self.arrays.append(array)
+        return array.ctypes.data + 63 & ~63
+
+    def _constant(self, data: bytes) -> Region:
+        region = Region(self.allocate(len(data)), len(data), False, "")
+        ctypes.memmove(region.start, data, len(data))
+        return region
+
+    def _first_instruction(self) -> int:
+        """With preloaded arguments, the card skips a prologue that loads them for older firmware."""
+        assembly = self.kernel.assembly
+        first = assembly.labels[assembly.name]
+        if assembly.setting("user_sgpr_kernarg_preload_length"):
+            for instruction in assembly.instructions[first:]:
+                if instruction.opcode == "s_branch":
+                    return assembly.labels[instruction.operands[0].text]
+                if not instruction.opcode.startswith(("s_load", "s_waitcnt")):
+                    break
+        return first
+
+    def _arguments(self, kernarg: bytes, lds_bytes: int) -> bytes:
+        assembly, launch = self.kernel.assembly, self.launch
+        # LLVM widens its loads of the last arguments past their end.
+        arguments = bytearray(kernarg.ljust(assembly.setting("kernarg_size") + 64, b"\0"))
+        hidden = {"grid_dims": ("H", 3), "dynamic_lds_size": ("I", lds_bytes)}
+        for axis, count, size in zip("xyz", launch.grid, (launch.threads, 1, 1), strict=True):
+            hidden |= {f"block_count_{axis}": ("I", count), f"group_size_{axis}": ("H", size)}
+        for name, offset in assembly.hidden_arguments.items():
+            if name in hidden:
+                struct.pack_into("<" + hidden[name][0], arguments, offset, hidden[name][1])
+        return bytes(arguments)
+
+    def _set_first_sgprs(self, arguments: bytes, arguments_address: int, packet_address: int) -> None:
+        setting, launch = self.kernel.assembly.setting, self.launch
+        enabled = {
+            "private_segment_buffer": bytes(16),
+            "dispatch_ptr": struct.pack("<Q", packet_address),
+            "queue_ptr": bytes(8),
+            "kernarg_segment_ptr": struct.pack("<Q", arguments_address),
+            "dispatch_id": bytes(8),
+            "flat_scratch_init": bytes(8),
+            "private_segment_size": struct.pack("<I", launch.scratch_bytes),
+        }
+        sgprs = b"".join(value for name, value in enabled.items() if setting(f"user_sgpr_{name}"))
+        preloaded = arguments[4 * setting("user_sgpr_kernarg_preload_offset") :]
+        sgprs += preloaded[: 4 * setting("user_sgpr_kernarg_preload_length")]
+        launch.sgprs[:] = struct.unpack_from("<16I", sgprs.ljust(64, b"\0"))
+        free = min(setting("user_sgpr_count", len(sgprs) // 4), 16)
+        for index, axis in enumerate("xyz"):
+            wanted = bool(setting(f"system_sgpr_workgroup_id_{axis}", axis == "x"))
+            launch.id_sgprs[index] = free if wanted else _UNUSED_SGPR
+            free += wanted
+
+    def _set_spans(self, regions: list[Region]) -> None:
+        spans: list[Span] = []
+        # Overlapping arrays become one span, so that a byte has one history however it is reached.
+        for region in sorted(regions, key=lambda region: (not region.writable, region.start)):
+            last = spans[-1] if spans else None
+            if last and last.writable and region.writable and region.start < last.start + last.size:
+                last.size = max(last.size, region.start + region.size - last.start)
+            else:
+                spans.append(Span(region.start, region.size, region.writable))
+        for span in spans:
+            if span.writable and self.kernel.sanitize and self.launch.groups > 1:
+                history = (span.size // 4 + 2) * ctypes.sizeof(Touch)
+                span.writes, span.reads = self.allocate(history), self.allocate(history)
+        self.spans = (Span * len(spans))(*spans)
+        self.launch.spans, self.launch.span_count = ctypes.addressof(self.spans), len(spans)
+
+    def new_tallies(self) -> np.ndarray:
+        return np.zeros((self.launch.instructions, ctypes.sizeof(Tally) // 8), np.uint64)
+
+    def open_slot(self) -> Slot:
+        launch, constants = self.launch, self.kernel.translation.constants
+        count = -(-launch.threads // LANES)
+        slot = Slot.from_address(self.allocate(ctypes.sizeof(Slot)))
+        slot.launch = ctypes.addressof(launch)
+        slot.lds = self.allocate(launch.lds_bytes, fill=0xFF)  # NaNs, so that relying on zeros shows
+        slot.waves = self.allocate(count * launch.wave_bytes)
+        for index in range(count):
+            wave = Wave.from_address(slot.waves + index * launch.wave_bytes)
+            wave.slot, wave.index = ctypes.addressof(slot), index
+            if launch.scratch_bytes:
+                wave.scratch = self.allocate(LANES * launch.scratch_bytes)
+            ctypes.memmove(ctypes.addressof(wave) + FIRST_CONSTANT, constants.ctypes.data, constants.nbytes)
+        if self.kernel.sanitize:
+            slot.lds_history_bytes = launch.lds_bytes * LDS_HISTORY_BYTES
+            slot.lds_history = self.allocate(slot.lds_history_bytes)
+        if self.kernel.count:
+            self.tallies.append(tallies := self.new_tallies())
+            slot.tallies, slot.lds_marks = tallies.ctypes.data, self.allocate(launch.lds_bytes)
+        return slot

@@ -1,0 +1,97 @@
+"""Turns helpers into host code, once for each computer.
+
+A helper is a Python function that writes a small LLVM function, given a few fixed arguments such as an opcode
+and its modifiers. Its object code is kept on disk under a hash of that IR, so loading a kernel whose helpers
+have been seen before runs no code generator at all.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Hashable
+
+import llvmlite.binding as llvm
+
+from ..base import settings
+from .state import Machine
+
+Helper = Callable[..., None]
+
+_lock = threading.Lock()
+
+
+def source(helper: Helper, *fixed: Hashable) -> str:
+    machine = Machine()
+    helper(machine, *fixed)
+    machine.leave(machine.next_step)
+    return machine.module()
+
+
+def target_machine(triple: str, cpu: str = "", features: str = "") -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, jit=True)
+
+
+def object_code(text: str, machine: llvm.TargetMachine) -> bytes:
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        return machine.emit_object(module)
+
+
+@functools.cache
+def _host() -> tuple[str, str, str]:
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def converts_halves() -> bool:
+    """Whether the host has instructions for fp16. Without them LLVM calls a library that may be absent."""
+    triple, _, features = _host()
+    return "+f16c" in features or triple.startswith(("aarch64", "arm64"))
+
+
+@functools.cache
+def _engine() -> tuple[llvm.ExecutionEngine, llvm.TargetMachine]:
+    machine = target_machine(*_host())
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine), machine
+
+
+def _cached_object(name: str, text: str) -> bytes:
+    """A file holds a checksum and then the code: a damaged one would crash the process."""
+    path = settings.cache_dir() / "emulator" / name
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:32] == hashlib.sha256(stored[32:]).digest():
+            return stored[32:]
+    code = object_code(text.replace("@helper", f"@{name}"), _engine()[1])
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_bytes(hashlib.sha256(code).digest() + code)
+        draft.replace(path)
+    return code
+
+
+@functools.cache
+def _load(text: str) -> int:
+    name = "h" + hashlib.sha256(f"{llvm.llvm_version_info}{_host()}{text}".encode()).hexdigest()[:32]
+    engine = _engine()[0]
+    engine.add_object_file(llvm.ObjectFileRef.from_data(_cached_object(name, text)))
+    engine.finalize_object()
+    return engine.get_function_address(name)
+
+
+@functools.cache
+def address_of(helper: Helper, *fixed: Hashable) -> int:
+    text = source(helper, *fixed)
+    with _lock:
+        return _load(text)

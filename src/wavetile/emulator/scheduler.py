@@ -1,0 +1,155 @@
+"""Runs a grid: workgroups one after another in a slot, and slots side by side on the host's cores.
+
+`run_slot` is generated code. It takes workgroups from the launch's counter and gives their waves turns until its
+fuel is spent, and then returns to Python, which can take Ctrl-C and pick another slot. A small launch ends in its
+first turn, with one slot and no thread. If a program seems to be waiting for another, more slots are opened, so
+that the one it waits for can start.
+"""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import os
+import threading
+from collections.abc import Callable, Iterator
+
+from . import native
+from .lanes import I64, LANES, U32, U64, Value, select
+from .state import EXEC, FIRST_VGPR, STEP_BYTES, Launch, Machine, Queue, Slot, Status, Step, View, Wave
+
+FIRST_FUEL, FUEL = 100_000, 1_000_000  # about as many instructions
+MAX_SLOTS = 2048  # more programs than a card holds at once cannot wait for one another there either
+OUT_OF_WORK, OUT_OF_FUEL = 0, 1  # `run_slot` gives one of these, or the address of a wave that faulted
+
+
+def _start_group(m: Machine, slot: View, launch: View, waves: Callable[[], Iterator[View]]) -> None:
+    group = (launch.address + Launch.next_group.offset).fetch_and_add(m.constant(U64, 1))
+    with m.when(group >= launch.groups):
+        m.leave(m.constant(U64, OUT_OF_WORK))
+    slot.group, slot.occupied, slot.turn, slot.acquired = group, 1, 0, 0
+    slot.fuel -= launch.instructions * (launch.threads + LANES - 1) // LANES
+    for chunk in m.range(slot.lds_history_bytes // 16):
+        (slot.lds_history + 16 * chunk).store(m.constant(U32, 0, 4))
+    width, height = launch.grid[0], launch.grid[1]
+    ids = group % width, group // width % height, group // width // height
+    for wave in waves():
+        wave.sgprs.address.store(launch.sgprs.lanes(0, 16))
+        for axis, id in enumerate(ids):
+            wave.sgprs[launch.id_sgprs[axis]] = id
+        threads = m.lane_ids + (wave.index * LANES).to(U32)
+        wave.sgprs.at(EXEC).store((threads < launch.threads.to(U32)).view(U64))
+        (wave.address + FIRST_VGPR).store(threads)
+        wave.status, wave.step, wave.mode = Status.READY, launch.start, launch.mode
+        for queue in Queue:  # numbering goes on from the last workgroup, whose operations are all over
+            wave.done[queue] = wave.issued[queue]
+
+
+def run_slot(m: Machine) -> None:
+    slot = View(Slot, m.wave.address)
+    launch = View(Launch, slot.launch)
+    count = (launch.threads + LANES - 1) // LANES
+
+    def wave_at(index: Value) -> View:
+        return View(Wave, slot.waves + index * launch.wave_bytes)
+
+    def waves() -> Iterator[View]:
+        for index in m.range(count):
+            yield wave_at(index)
+
+    with m.loop():
+        with m.when(slot.fuel.view(I64) <= 0):
+            m.leave(m.constant(U64, OUT_OF_FUEL))
+        with m.when(slot.occupied == 0):
+            _start_group(m, slot, launch, waves)
+
+        wave = wave_at(slot.turn)
+        slot.turn = select(slot.turn + 1 == count, 0, slot.turn + 1)
+        with m.when(wave.status == Status.READY):
+            step = m.variable(wave.step)
+            with m.loop() as dispatch:
+                step.set(View(Step, step.get()).helper.call(wave.address, step.get()))
+                dispatch.stop_if(step.get() == 0)
+            with m.when(wave.status >= Status.TRAP):
+                m.leave(wave.address)
+
+        with m.when(slot.turn == 0):
+            states = m.variable(m.constant(U64, 0))
+            for wave in waves():
+                states.set(states.get() | 1 << wave.status)
+            with m.when(states.get() == 1 << Status.ENDED):
+                slot.occupied = 0
+                slot.finished += 1
+            with m.when(states.get() == 1 << Status.AT_BARRIER):
+                for wave in waves():
+                    wave.status = Status.READY
+                    wave.published.address.store(wave.done.lanes(0, len(Queue)))
+            with m.when(states.get() == 1 << Status.AT_BARRIER | 1 << Status.ENDED):
+                for wave in waves():
+                    with m.when(wave.status == Status.AT_BARRIER):
+                        wave.status = Status.LONE_BARRIER
+                        wave.step -= STEP_BYTES
+                        m.leave(wave.address)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Scheduler:
+    def __init__(self, launch: Launch, open_slot: Callable[[], Slot], threads: int) -> None:
+        self.launch, self.open_slot, self.threads = launch, open_slot, threads
+        self.run_slot = _SIGNATURE(native.address_of(run_slot))
+        self.waiting: collections.deque[Slot] = collections.deque()
+        self.slots = 0
+        self.fault: Wave | None = None
+        self.stopped = False
+
+    def run(self) -> Wave | None:
+        """Gives the wave that faulted, if one did."""
+        self._add_slots(1)
+        self._turn(self.waiting.pop(), FIRST_FUEL)
+        if not self.waiting:
+            return self.fault
+        self._add_slots(self.threads - 1)
+        others = [threading.Thread(target=self._work, daemon=True) for _ in range(self.threads - 1)]
+        try:
+            for thread in others:
+                thread.start()
+            self._work()
+            for thread in others:
+                while thread.is_alive():
+                    thread.join(0.1)  # a wait without end would be deaf to Ctrl-C on Windows
+        finally:
+            self.stopped = True  # no thread may outlive the memory that it was given
+            for thread in others:
+                if thread.is_alive():
+                    thread.join()
+        return self.fault
+
+    def _add_slots(self, wanted: int) -> None:
+        for _ in range(min(wanted, MAX_SLOTS - self.slots, self.launch.groups - self.launch.next_group)):
+            self.slots += 1
+            self.waiting.appendleft(self.open_slot())
+
+    def _work(self) -> None:
+        while not self.stopped:
+            try:
+                slot = self.waiting.popleft()
+            except IndexError:
+                return  # any slot that is still running belongs to a thread that will see it through
+            self._turn(slot, FUEL)
+
+    def _turn(self, slot: Slot, fuel: int) -> None:
+        slot.fuel, slot.polled, slot.finished = fuel, 0, 0
+        outcome = self.run_slot(ctypes.addressof(slot), 0)
+        if outcome == OUT_OF_FUEL:
+            self.waiting.append(slot)
+            if slot.polled and not slot.finished:
+                self._add_slots(1)
+        elif outcome != OUT_OF_WORK:
+            self.stopped = True
+            self.fault = self.fault or Wave.from_address(outcome)
+
+
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64)

@@ -1,0 +1,107 @@
+"""Memory operations in flight, and `s_waitcnt`.
+
+Here every load finishes at once, so a missing wait changes no result. To find one we keep the books that the
+hardware keeps: operations are numbered within their queue, a wait moves `done` forward, and a register may be
+touched only when the load that targets it is done.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from .assembly import Instruction, Operand, Unsupported
+from .counters import Tally
+from .lanes import U32, U64, Value, minimum, trailing_zeros
+from .program import Program, translates
+from .state import OPERANDS, SGPRS, Machine, Queue, Status, View
+
+_FLIGHTS = 256
+
+
+def _pack(operand: Operand) -> int:
+    return (operand.first + SGPRS * operand.is_vector) << 8 | operand.size
+
+
+def _registers(m: Machine, packed: Value) -> Iterator[Value]:
+    for index in m.range(packed & 0xFF):
+        yield (packed >> 8) + index.to(U32)
+
+
+def _expect_ready(m: Machine, register: Value, unless_in: Queue | None = None) -> None:
+    wave = m.wave
+    queue = wave.load_queue[register]
+    pending = wave.load_number[register] > wave.done[queue]
+    if unless_in is not None:
+        pending &= queue != unless_in
+    m.fault_if(
+        pending,
+        Status.REGISTER_TOO_SOON,
+        trailing_zeros(m.exec) & 63,
+        register,
+        wave.load_site[register],
+        queue,
+    )
+
+
+def _check_registers(m: Machine, count: int) -> None:
+    for index in range(count):
+        for register in _registers(m, m.operand(index)):
+            _expect_ready(m, register)
+
+
+def check(program: Program, operands: tuple[Operand, ...]) -> None:
+    if packed := [_pack(operand) for operand in operands if operand.size][:OPERANDS]:
+        program.emit(_check_registers, len(packed), operands=packed)
+
+
+def _issue(m: Machine, queue: Queue, sanitize: bool) -> None:
+    wave, site = m.wave, m.operand(0)
+    number = wave.issued[queue] + 1
+    wave.issued[queue] = number
+    if queue == Queue.VECTOR:
+        wave.flight_site[number % _FLIGHTS] = site
+        wave.flight_mfmas[number % _FLIGHTS] = wave.mfmas
+    if sanitize:
+        for register in _registers(m, m.operand(1)):
+            # Loads in one queue land in order, so one may follow another into the same register.
+            _expect_ready(m, register, unless_in=None if queue == Queue.SCALAR else queue)
+            wave.load_queue[register] = queue
+            wave.load_number[register] = number
+            wave.load_site[register] = site
+
+
+def issue(program: Program, instruction: Instruction, queue: Queue, destination: Operand | None) -> None:
+    """Begins a memory instruction. If it has a destination, that is its first operand."""
+    if program.sanitize:
+        check(program, instruction.operands[destination is not None :])
+    if program.sanitize or program.count:
+        operands = [program.site, _pack(destination) if destination else 0]
+        program.emit(_issue, queue, program.sanitize, operands=operands)
+
+
+def _wait(m: Machine, queue: Queue, measures: bool) -> None:
+    wave = m.wave
+    issued, done = wave.issued[queue], wave.done[queue]
+    finished = issued - done - minimum(issued - done, m.operand(0))
+    wave.done[queue] = done + finished
+    if measures:
+        for age in m.range(minimum(finished, _FLIGHTS // 2)):
+            flight = (done + finished - age.to(U32)) % _FLIGHTS
+            tally = View(Tally, m.slot.tallies, wave.flight_site[flight])
+            tally.waits += 1
+            tally.mfmas_before_wait += (wave.mfmas - wave.flight_mfmas[flight]).to(U64)
+
+
+@translates(r"s_waitcnt")
+def _translate_wait(program: Program, instruction: Instruction) -> None:
+    counts = re.findall(r"(vm|lgkm|exp)cnt\((\d+)\)", instruction.text)
+    if not counts:
+        raise Unsupported("`s_waitcnt` with a bare number")
+    if not (program.sanitize or program.count):
+        return
+    for counter, left in counts:
+        # Scalar loads share lgkmcnt with LDS but finish in any order: only a wait for 0 says that one is done.
+        queues = {"vm": [Queue.VECTOR], "lgkm": [Queue.LDS] + [Queue.SCALAR] * (left == "0"), "exp": []}
+        for queue in queues[counter]:
+            program.emit(_wait, queue, program.count and queue == Queue.VECTOR, operands=[int(left)])
