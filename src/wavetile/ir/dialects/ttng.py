@@ -1,4 +1,4 @@
-"""Triton's Hopper dialect: warpgroup dots, the copy engine (TMA), and the barriers in memory that it signals."""
+"""Triton's Hopper dialect: warpgroup dots, the copy engine (TMA), and the barriers that it signals."""
 
 from __future__ import annotations
 

@@ -92,9 +92,8 @@ def arrive(lw: NvidiaLowering, op: ttng.ArriveBarrier) -> None:
 def wait_barrier(lw: NvidiaLowering, op: ttng.WaitBarrier) -> None:
     ptx = Instruction(lw)
     operands = f"{ptx.address(lw.scalar(op.barrier))}, {ptx.inputs(lw.scalar(op.phase))}"
-    ptx.emit(
-        f"{{ .reg .pred over; again: mbarrier.try_wait.parity.shared.b64 over, {operands}; @!over bra again; }}"
-    )
+    attempt = f"mbarrier.try_wait.parity.shared.b64 over, {operands};"
+    ptx.emit(f"{{ .reg .pred over; again: {attempt} @!over bra again; }}")
 
 
 def _boxes(lw: NvidiaLowering, op: Any) -> Iterator[tuple[Instruction, str, str]]:

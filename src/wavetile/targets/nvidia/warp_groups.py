@@ -75,7 +75,7 @@ def use_warp_groups(module: Module, context: Context) -> None:
 
 
 def _stays_in_registers(dot: tt.Dot, owner: Op, block: Block, module: Module) -> bool:
-    """An A that a loop never changes is read once, if there is room: that spares shared memory's bandwidth."""
+    """An A that a loop never changes is read once, if there is room, to spare shared memory."""
     if not isinstance(owner, scf.For) or dot.a.op in block.ops:
         return False
     dots = [op for op in block.ops if isinstance(op, tt.Dot | ttng.WarpGroupDot)]
@@ -84,7 +84,7 @@ def _stays_in_registers(dot: tt.Dot, owner: Op, block: Block, module: Module) ->
 
 
 def may_outlive_iteration(dot: ttng.WarpGroupDot, loop: scf.For) -> bool:
-    """Whether the pipeliner has left a slot for each buffer that `dot` reads, or the loop never changes it."""
+    """Whether each buffer that `dot` reads has a slot to spare, or is one that the loop never changes."""
     inside = set(loop.body.walk())
     for operand in (dot.a, dot.b):
         if isinstance(operand.type, MemDesc):

@@ -1,0 +1,86 @@
+"""Times each workload on an NVIDIA GPU: ours, Triton's and the vendor library's, in one run.
+
+    python benchmarks/h100.py [full | kernels | shapes | sweeps | NAME ...] [--json FILE]
+
+Each result is checked against float64 before it is timed. The contenders take turns, since a card slows
+as it warms, and the cache is flushed before every launch. A figure is the median of its launches.
+"""
+
+import argparse
+import json
+import statistics
+from functools import partial
+from pathlib import Path
+
+import torch
+from workloads import load_kernels, more, suite
+
+GROUPS = {"full": suite.FULL, "kernels": more.KERNELS, "shapes": more.SHAPES, "sweeps": more.SWEEPS}
+WORKLOADS = {name: build for group in GROUPS.values() for name, build in group.items()}
+COLUMNS = "ours", "triton", "library", "limit"
+ROUNDS, LAUNCHES = 8, 5
+
+
+def microseconds(contenders):
+    """The median time of each function."""
+    flush = torch.empty(1 << 26, dtype=torch.int32, device="cuda")
+    events = {name: [] for name in contenders}
+    for _ in range(ROUNDS):
+        for name, run in contenders.items():
+            run()
+            for _ in range(LAUNCHES):
+                start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+                flush.zero_()
+                start.record()
+                run()
+                end.record()
+                events[name].append((start, end))
+    torch.cuda.synchronize()
+    return {
+        name: 1e3 * statistics.median(a.elapsed_time(b) for a, b in pairs) for name, pairs in events.items()
+    }
+
+
+def copy_rate():
+    """Bytes read and written per microsecond, by a large copy."""
+    source = torch.empty(1 << 30, dtype=torch.uint8, device="cuda")
+    return 2 * source.nbytes / microseconds({"copy": partial(torch.empty_like(source).copy_, source)})["copy"]
+
+
+def measure(name, compilers, rate):
+    torch.manual_seed(0)
+    work = WORKLOADS[name]("cuda")
+    row = {"name": name, "errors": {who: work.error(kernels) for who, kernels in compilers.items()}}
+    if row["errors"]["ours"] < max(suite.TOLERANCE, 1.1 * row["errors"]["triton"]):
+        contenders = {who: partial(work.launch, kernels) for who, kernels in compilers.items()}
+        row |= microseconds(contenders | ({"library": work.library} if work.library else {}))
+        # The limit is a copy of the same bytes; for dots, the library where that takes longer.
+        row["limit"] = max(work.bytes_moved / rate, row.get("library", 0) if work.flops else 0) or None
+    return row
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", default=["full", "kernels"])
+    parser.add_argument("--json", type=Path)
+    args = parser.parse_args()
+    compilers = {"triton": load_kernels("triton"), "ours": load_kernels("wavetile")}
+    rate, rows = copy_rate(), []
+    card, version = torch.cuda.get_device_name(), compilers["triton"].triton.__version__
+    print(f"{card}, Triton {version}, copy {rate / 1e3:.0f} GB/s. Times in microseconds.")
+    print(" " * 22 + "".join(f"{who:>8}" for who in COLUMNS) + "  speed-up  errors: Triton's, ours")
+    for name in [each for chosen in args.names for each in GROUPS.get(chosen, [chosen])]:
+        rows.append(row := measure(name, compilers, rate))
+        times = "".join(f"{row[who]:8.0f}" if row.get(who) else f"{'-':>8}" for who in COLUMNS)
+        ratio = f"{row['triton'] / row['ours']:10.2f}" if "ours" in row else f"{'WRONG':>10}"
+        errors = " ".join(f"{error:.1e}" for error in row["errors"].values())
+        print(f"{name:22}{times}{ratio}  {errors}", flush=True)
+    ratios = [row["triton"] / row["ours"] for row in rows if "ours" in row]
+    print(f"speed-up: {statistics.geometric_mean(ratios):.2f} by geometric mean, {min(ratios):.2f} at least")
+    if args.json:
+        args.json.write_text(json.dumps(rows, indent=1))
+    raise SystemExit(len(ratios) < len(rows))
+
+
+if __name__ == "__main__":
+    main()
