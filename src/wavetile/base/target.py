@@ -10,7 +10,7 @@ from .options import Options
 if TYPE_CHECKING:
     from ..ir import Module, Op, Value
     from ..ir.dialects.tt import Dot
-    from ..layout import Banks, Encoding, SharedEncoding
+    from ..layout import Banks, Blocked, Encoding, Layout, SharedEncoding, SharedLayout
 
 
 class MatrixChoice(NamedTuple):
@@ -46,6 +46,14 @@ class Target(Protocol):
     def has_descriptor(self, descriptor: Value, module: Module) -> bool:
         """Whether a copy engine can serve a tensor descriptor. Others become pointers and masks."""
         return False
+
+    def operand_load(self, own: Blocked, reader: Layout, element_bits: int) -> Encoding:
+        """The encoding for a load that only a dot reads, as `reader`. `own` is what suits the load alone."""
+        return own
+
+    def can_copy(self, load: Op, shared: SharedLayout, count: int) -> bool:
+        """Whether a load, in its layout, can go straight to `shared` in vectors of `count` elements."""
+        return True
 
     def operand_encoding(self, source: Value, readers: Sequence[Any], facts: Any) -> SharedEncoding | None:
         """How a dot operand lies in shared memory (see `stage_operands`); None for a derived swizzle."""

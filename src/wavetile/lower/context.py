@@ -155,7 +155,7 @@ class Lowering(ABC):
     def warp_id(self) -> Value:
         return self.code.lshr(self.thread_id(), gf2.log2(self.warp_size))
 
-    def thread_index(self, bases: Sequence[int]) -> Value:
+    def thread_index(self, bases: Sequence[int], thread_id: Value | None = None) -> Value:
         """The XOR of the `bases` that this thread's number selects, as an i32: `layout.thread`, mapped."""
         code = self.code
         moves: dict[int, int] = {}  # bits that move the same distance share a mask and a shift
@@ -165,7 +165,7 @@ class Lowering(ABC):
                 moves[distance] = moves.get(distance, 0) | 1 << source
         index = code.constant(0)
         for distance, mask in moves.items():
-            bits = code.and_(self.thread_id(), mask)
+            bits = code.and_(thread_id or self.thread_id(), mask)
             index = code.xor(index, code.shl(bits, distance) if distance >= 0 else code.lshr(bits, -distance))
         return index
 

@@ -144,7 +144,7 @@ class _Writer:
     def block(self, block: Block) -> None:
         for op in block.ops:
             if (instruction := _INSTRUCTIONS.get(type(op))) is not None:
-                text = instruction(self, op)
+                text = instruction(self, op) + (self.marks(op) if "metadata" in op.attrs else "")
                 result = f"{self.fresh(op.results[0])} = " if op.results else ""
                 self.lines.append(f"  {result}{text}{self.place(op.loc)}")
             else:
@@ -165,7 +165,7 @@ class _Writer:
         return f"{verb}{' volatile' * op.is_volatile} {operands}, align {op.alignment}{hint}"
 
     def marks(self, op: Op) -> str:
-        return "".join(f", !{name} {self.node('!{}')}" for name in op.attrs.get("metadata", ()))
+        return "".join(f", !{name} {self.node(node)}" for name, node in op.attrs["metadata"].items())
 
     def call(self, op: Any, callee: str, attributes: str = "") -> str:
         returned = type_text(op.result.type) if op.results else "void"
@@ -280,13 +280,13 @@ _INSTRUCTIONS: dict[type[Op], Callable[[_Writer, Any], str]] = {
     llvm.Load: lambda w, op: w.access(op, "load", f"{type_text(op.result.type)}, {w.typed(op.address)}"),
     llvm.Store: lambda w, op: w.access(op, "store", w.typed(op.value, op.address)),
     llvm.AtomicRMW: lambda w, op: (
-        f"atomicrmw {op.kind} {w.typed(*op.operands)}{_scope(op)} {op.ordering}{w.marks(op)}"
+        f"atomicrmw {op.kind} {w.typed(*op.operands)}{_scope(op)} {op.ordering}"
     ),
     llvm.CmpXchg: lambda w, op: (
         f"cmpxchg {w.typed(*op.operands)}{_scope(op)} {op.ordering} "
-        f"{_FAILURE_ORDERING.get(op.ordering, op.ordering)}{w.marks(op)}"
+        f"{_FAILURE_ORDERING.get(op.ordering, op.ordering)}"
     ),
-    llvm.Fence: lambda w, op: f"fence{_scope(op)} {op.ordering}{w.marks(op)}",
+    llvm.Fence: lambda w, op: f"fence{_scope(op)} {op.ordering}",
     llvm.Call: lambda w, op: w.call(op, f"@{op.intrinsic}"),
     llvm.InlineAsm: _Writer.inline_asm,
     llvm.Return: lambda w, op: "ret void",

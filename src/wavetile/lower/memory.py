@@ -58,6 +58,12 @@ def plan_access(lw: Lowering, op: Op, addresses: Value, element: Any, most: int 
     elif width < most:
         message += f", because its layout gives each lane no more than {width} adjacent elements"
     details = _details(op, width, size, layout.registers // width) | {"axis": axis, "run_bytes": run * size}
+    if lw.context.target.has_buffer_ops:
+        details["buffer_op"] = addresses is not getattr(op, "ptr", None)
+        if obstacle := op.attrs.get("wt.not_buffer"):
+            message += f"; not a buffer op, because {obstacle}"
+        elif details["buffer_op"]:
+            message += "; a buffer op"
     lw.context.note("access", op.loc, message, **details)
     inner = [1 << layout.axis_shift(axis) + bit for bit in range(gf2.log2(width))]
     outer = [basis for basis in layout.reg if basis not in inner]
@@ -77,8 +83,12 @@ def _live(*columns: list[Any]) -> Iterator[tuple[Any, ...]]:
 
 @rule(tt.Load)
 def load(lw: Lowering, op: tt.Load) -> list[Value]:
-    code, element = lw.code, register_type(op.result.type)
-    access = plan_access(lw, op, op.ptr, element)
+    access = plan_access(lw, op, op.ptr, register_type(op.result.type))
+    return access.gather(load_through_pointers(lw, op, access), op.result)
+
+
+def load_through_pointers(lw: Lowering, op: Any, access: Access) -> list[list[Value]]:
+    code, element = lw.code, register_type(op.ptr.type.scalar.pointee)
     addresses = access.firsts(op.ptr)
     stored = stored_type(element)
     if op.other:
@@ -91,7 +101,7 @@ def load(lw: Lowering, op: tt.Load) -> list[Value]:
         if key not in loaded:
             loaded[key] = lw.load(op, address, mask, vectors[i])
         vectors[i] = loaded[key]
-    return access.gather([from_stored(lw, vector, element) for vector in vectors], op.result)
+    return [from_stored(lw, vector, element) for vector in vectors]
 
 
 @rule(tt.Store)

@@ -45,10 +45,11 @@ class Buffer:
             widest = min(widest, (ones & -ones) * byte_size(self.element))
         return access(layout, self.shared, self.element.bits, widest)
 
-    def addresses(self, thread: Sequence[int], steps: Iterable[int]) -> list[Value]:
+    def addresses(self, thread: Sequence[int], steps: Iterable[int], thread_id: Value | None = None) -> list[Value]:
         """Where this thread finds each element `step ^ apply(thread, thread id)` of the buffer."""
         code, shared, size = self.lw.code, self.shared, byte_size(self.element)
-        first = self.lw.thread_index([(shared.offset(basis) & self.offset_mask) * size for basis in thread])
+        offsets = [(shared.offset(basis) & self.offset_mask) * size for basis in thread]
+        first = self.lw.thread_index(offsets, thread_id)
         first = code.xor(first, code.mul(code.like(self.origin), size))
         varying, bases, addresses = code.ones(first) // size, {}, []
         for step in steps:

@@ -28,7 +28,7 @@ from ..ir import Module, Op, Value
 from ..ir.dialects import scf, tt
 from ..ir.rewrite import Rules
 from ..ir.types import Tile, byte_size
-from ..layout import Encoding, Mfma, NvidiaMma
+from ..layout import Encoding, Layout, Mfma, NvidiaMma
 from .apply_layouts import apply_layouts
 from .choose_dots import DotChoice, choose_dots
 from .coalesce import ACCESSES, DESCRIPTOR_ACCESSES, Access, Threads
@@ -168,12 +168,25 @@ class _Planner:
         return size, access.run > 1, self.flow.loops[site.op], not isinstance(site.op, tt.Load), access.width
 
     def preference(self, site: Site) -> Encoding:
+        if site.access and isinstance(site.op, tt.Load) and (reader := self.dot_reader(site.op.result)):
+            return self.context.target.operand_load(site.access.encoding, reader, 8 * site.access.size)
         if site.access:
             return site.access.encoding
         if not isinstance(site.op, tt.Join | tt.Split):
             return self.threads.blocked(site.shape)
         pair = (*[1] * (len(site.shape) - 1), 2)
         return self.threads.blocked(site.shape, sizes=pair)
+
+    def dot_reader(self, tile: Value) -> Layout | None:
+        """What a matrix instruction reads of `tile`, or of its transpose, if no other op takes it."""
+        takers = [site.op for site in self.takers[tile]]
+        if len(takers) == 1 and isinstance(takers[0], tt.Trans):
+            reader, order = self.dot_reader(takers[0].result), takers[0].order
+            return reader and reader.permuted([order.index(axis) for axis in range(len(order))])
+        for dot, choice in self.dots.items():
+            if not takers and choice.k_width and tile in dot.operands[:2]:
+                return choice.operand(dot.operands.index(tile)).layout(tile.type.shape).compact()
+        return None
 
     def spread(self, plan: Plan, anchors: list[Site]) -> None:
         """Pass encodings on from `anchors` to every site that they reach, by way of the heaviest tiles."""

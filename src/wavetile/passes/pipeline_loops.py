@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from ..analysis import Facts
 from ..base.context import Context
 from ..ir import Block, Builder, Module, Op, Value
-from ..ir.dialects import arith, llvm, scf, tt, ttg
+from ..ir.dialects import amdg, arith, llvm, scf, tt, ttg
 from ..ir.rewrite import has_effects, replace_uses, users
 from ..ir.types import Float, Int, Tile, byte_size
 from .lookahead import Lookahead, carry
@@ -60,7 +60,8 @@ def _pipeline(block: Block, loop: Op, facts: Facts, context: Context) -> None:
     rings = [ring for load in loads if (ring := _ring(load, used_by, facts, context))]
     distance = ring_distance(rings, stages, context)
     rings = rings if distance else []
-    others = [load for load in loads if isinstance(load, tt.Load) and load not in [r.load for r in rings]]
+    others = [load for load in loads if not isinstance(load, tt.DescriptorLoad)]
+    others = [load for load in others if all(load is not ring.load for ring in rings)]
     while sum(map(_thread_bytes, others)) > MOST_PREFETCHED_BYTES:
         others.remove(max(others, key=_thread_bytes))
 
@@ -117,7 +118,7 @@ def _ring(load: Op, used_by: dict[Value, list[Op]], facts: Facts, context: Conte
     if isinstance(load, tt.DescriptorLoad):
         as_copied = context.target.operand_encoding(load.result, [], facts)
         return Ring(load, alloc, 0) if alloc.result.type.encoding == as_copied else None
-    assert isinstance(load, tt.Load)
+    assert isinstance(load, tt.Load | amdg.BufferLoad)
     other = 0 if load.other is None else arith.constant_of(load.other)
     if repr(other) not in ("0", "0.0"):  # a copy can fill with zeros only
         return None
@@ -128,7 +129,7 @@ def _ring(load: Op, used_by: dict[Value, list[Op]], facts: Facts, context: Conte
     for width in sorted(context.target.async_copy_bytes, reverse=True):
         count = width // size
         adjacent = all(shared.offset(i * step) == i for i in range(min(count, allowed)))
-        if 0 < count <= allowed and adjacent:
+        if 0 < count <= allowed and adjacent and context.target.can_copy(load, shared, count):
             return Ring(load, alloc, count)
     return None
 

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from ..base.context import Context
 from ..ir import Block, Builder, Op, Value
-from ..ir.dialects import arith, gpu, scf, tt, ttg, ttng
+from ..ir.dialects import amdg, arith, gpu, scf, tt, ttg, ttng
 from ..ir.rewrite import replace_uses
 from ..ir.types import MemDesc, byte_size, i32, i64
 from ..layout import SwizzledShared
@@ -108,6 +108,9 @@ def fill_rings(loop: scf.For, rings: list[Ring], distance: int, before: Builder,
                 slot, load = slot_of(b, buffer, slots[buffer.type.shape[0]]), ring.load.clone(mapping)
                 if isinstance(load, tt.DescriptorLoad):
                     b.add(ttng.BulkLoad(load.desc, load.indices, slot, barrier, loc=load.loc))
+                elif isinstance(load, amdg.BufferLoad):
+                    fields = load.ptr, load.offsets, slot, load.mask, None, None, load.cache
+                    b.add(amdg.BufferLoadToLocal(*fields, loc=load.loc, attrs=load.attrs))
                 elif isinstance(load, tt.Load):
                     start = ttg.AsyncCopy(
                         load.ptr, slot, load.mask, None, load.cache, load.evict, loc=load.loc

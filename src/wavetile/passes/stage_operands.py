@@ -17,7 +17,7 @@ from typing import NamedTuple
 from ..analysis import Facts
 from ..base.context import Context
 from ..ir import Module, Op, Value
-from ..ir.dialects import tt, ttg
+from ..ir.dialects import amdg, tt, ttg
 from ..ir.rewrite import Rules, remove_dead
 from ..ir.types import MemDesc, Tile
 from ..layout import (
@@ -30,7 +30,7 @@ from ..layout import (
     swizzle_for,
 )
 
-LOADS = (tt.Load, tt.DescriptorLoad)
+LOADS = (tt.Load, amdg.BufferLoad, tt.DescriptorLoad)
 
 
 class Reader(NamedTuple):

@@ -186,7 +186,7 @@ class Store(Op):
 
 @op("llvm.atomicrmw")
 class AtomicRMW(Op):
-    """Here and on CmpXchg, `attrs["metadata"]` names empty metadata, such as "amdgpu.no.remote.memory"."""
+    """Here and on any instruction, `attrs["metadata"]` has nodes by name: {"amdgpu.no.remote.memory": "!{}"}."""
 
     kind: str  # LLVM's: xchg, add, fadd, umax, ...
     address: Value

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from ...base.context import Context
 from ...base.options import Options
 from ...base.target import MatrixChoice
-from ...ir.dialects import llvm, tt
-from ...layout import Banks
+from ...ir import Op, Value
+from ...ir.dialects import amdg, llvm, tt
+from ...layout import Banks, Blocked, Encoding, Layout, SharedEncoding, SharedLayout, SharedLinear
 from ...lower.llvm_text import to_llvm
+from ...passes.apply_layouts import rematerialize
+from ...passes.optimize_epilogue import optimize_epilogue
+from ...passes.pipeline_loops import pipeline_loops
+from ...passes.simplify import simplify
+from ...passes.stage_operands import stage_operands
 from .. import codegen
-from ..backend import Backend
+from ..backend import Backend, Pass
 
 # Importing a module of rules registers them.
-from . import maths, mfma  # noqa: F401
+from . import buffers, copies, maths, mfma, operands  # noqa: F401
 from .code_object import link
+from .convert_buffer_ops import convert_buffer_ops
 from .lowering import AmdLowering
 
 TRIPLE = "amdgcn-amd-amdhsa"
@@ -25,19 +35,43 @@ class Cdna(Backend):
     default_stages = 2
     has_buffer_ops = True
     lowering = AmdLowering
-    tile_passes = ()
+    tile_passes = (
+        Pass(optimize_epilogue, optional=True),
+        Pass(rematerialize, optional=True),
+        Pass(stage_operands),
+        Pass(convert_buffer_ops, optional=True),
+        Pass(pipeline_loops, optional=True),
+        Pass(simplify),
+    )
 
     def __init__(self, name: str, generation: int, shared_bytes: int, banks: Banks) -> None:
         self.name = name
         self.generation = generation
         self.shared_bytes = shared_bytes
         self.banks = banks
-        self.async_copy_bytes = ()
+        self.async_copy_bytes = (operands.CHUNK,) if generation > 3 else ()
 
     def choose_matrix(
         self, dot: tt.Dot, num_warps: int, options: Options, chained: bool
     ) -> MatrixChoice | str:
         return mfma.choose(self.generation, dot, num_warps, options, chained)
+
+    def operand_load(self, own: Blocked, reader: Layout, element_bits: int) -> Encoding:
+        if self.generation == 3:
+            return operands.transposing(own, reader, element_bits)
+        return operands.in_chunks(own, reader, element_bits, self.banks)
+
+    def operand_encoding(self, source: Value, readers: Sequence[Any], facts: Any) -> SharedEncoding | None:
+        if self.generation == 3:
+            return None
+        layouts = tuple(reader.layout for reader in readers)
+        shared = operands.in_memory_order(source.type.layout, layouts, source.type.element.bits, self.banks)
+        return shared and SharedLinear.of(shared)
+
+    def can_copy(self, load: Op, shared: SharedLayout, count: int) -> bool:
+        return isinstance(load, amdg.BufferLoad) and operands.fills_in_order(
+            load.result.type.layout, shared, count
+        )
 
     def assemble(self, kernel: llvm.Func, context: Context) -> dict[str, str | bytes]:
         text = to_llvm(kernel, TRIPLE, [("amdhsa_code_object_version", 500)])

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 from ...base.context import Context
 from ...ir import Module, Op, Value
-from ...ir.dialects import arith, llvm, math, tt
-from ...ir.types import Address, Int, Struct, Type, bf16, byte_size, f16, f32, i1, i32
+from ...ir.dialects import amdg, arith, llvm, math, scf, tt, ttg
+from ...ir.rewrite import has_effects
+from ...ir.types import Address, Int, Struct, Tile, Type, bf16, byte_size, f16, f32, i1, i32
+from ...layout import Access
 from ...lower.context import Lowering, RuleTable
-from . import lanes
+from ...lower.shared import Buffer
+from . import lanes, waits
+from .offsets import Splitter
+from .operands import read_transposed
 
 rule = RuleTable()  # those that only CDNA has
 
 SCOPES = {"cta": "workgroup", "gpu": "agent", "sys": ""}
 _ORDERINGS = {"relaxed": "monotonic", "acquire": "acquire", "release": "release", "acq_rel": "acq_rel"}
 _ATOMIC_KINDS = {"exch": "xchg"}  # the others have the same name in LLVM
+
+_THREAD_ID, _FIRST_LANE = "llvm.amdgcn.workitem.id.x", "llvm.amdgcn.readfirstlane"
 
 _PACKED = {
     f32: (arith.AddF, arith.SubF, arith.MulF, math.Fma),
@@ -49,9 +57,55 @@ class AmdLowering(Lowering):
         target: Any = context.target
         self.generation: int = target.generation
         self.subgroup_chip = target.name
+        self.splitter = Splitter(self.code, self.is_uniform)
+        self.copies = any(isinstance(op, ttg.AsyncCopy | amdg.BufferLoadToLocal) for op in function.walk())
+        self._uniform: dict[Value, bool] = {}
+
+    # What is known of the kernel's scalars.
+
+    @property
+    def small_tensors(self) -> list[Value]:
+        """The pointer arguments whose storage is under 2 GiB."""
+        arguments = zip(self.function.body.args, self.function.arg_attrs, strict=True)
+        return [self.regs(arg)[0] for arg, attrs in arguments if attrs.get("tt.pointer_range") == 32]
+
+    @cached_property
+    def _scalars(self) -> list[Value]:
+        """The scalars that are not computed: arguments, loads, and those that cross a region's edge."""
+        values = list(self.function.body.args)
+        for op in self.function.body.walk():
+            if isinstance(op, scf.For | scf.If | scf.While | tt.Load):
+                values += op.results + [arg for block in op.blocks for arg in block.args]
+        return [value for value in values if not isinstance(value.type, Tile)]
+
+    def is_uniform(self, reg: Value, depth: int = 64) -> bool:
+        """Whether LLVM will see that all lanes hold the same, and so keep it in a scalar register."""
+        if (known := self._uniform.get(reg)) is not None:
+            return known
+        op = reg.op
+        if op is None or op.region_fields or isinstance(op, llvm.Load):
+            known = any(self._regs.get(value) == [reg] for value in self._scalars)
+        elif isinstance(op, llvm.Call) and (not op.is_pure or op.intrinsic in (_THREAD_ID, _FIRST_LANE)):
+            known = op.intrinsic in (_FIRST_LANE, "llvm.amdgcn.readlane")
+        else:
+            known = (
+                depth > 0 and not has_effects(op) and all(self.is_uniform(x, depth - 1) for x in op.operands)
+            )
+        self._uniform[reg] = known
+        return known
+
+    def to_scalar(self, reg: Value) -> Value:
+        """A value that all lanes share, in a scalar register. Otherwise LLVM would loop over the lanes."""
+        return reg if self.is_uniform(reg) else self.code.pure_call(_FIRST_LANE, [reg])
+
+    def first_lane(self) -> Value:
+        """The id of a thread of this wave, as a scalar."""
+        return self.code.bounded(self.to_scalar(self.thread_id()), *self.code.bounds(self.thread_id()))
+
+    # Ids, barriers and lanes.
 
     def read_thread_id(self) -> Value:
-        return self.code.pure_call("llvm.amdgcn.workitem.id.x", [], i32)
+        return self.code.pure_call(_THREAD_ID, [], i32)
 
     def program_id(self, axis: int) -> Value:
         return self.code.pure_call(f"llvm.amdgcn.workgroup.id.{'xyz'[axis]}", [], i32)
@@ -62,7 +116,11 @@ class AmdLowering(Lowering):
         return self.code.shared(llvm.Load, self.code.gep(hidden, 4 * axis), 4, type=i32)
 
     def barrier(self, local: bool = True) -> None:
-        """A block's waves share one vector cache, so these fences wait for LDS accesses alone."""
+        """A block's waves share one vector cache, so only LDS accesses have to be waited for."""
+        if self.copies:  # a fence would wait for those too
+            self.code.call(waits.WAIT, [waits.counts(lds=0)])
+            self.code.call("llvm.amdgcn.s.barrier", [])
+            return
         self.code.emit(llvm.Fence("release", "workgroup"))
         self.code.call("llvm.amdgcn.s.barrier", [])
         self.code.emit(llvm.Fence("acquire", "workgroup"))
@@ -75,6 +133,9 @@ class AmdLowering(Lowering):
 
     def takes_pairs(self, op: Op, element: Type) -> bool:
         return type(op) in _PACKED.get(element, ())
+
+    def read_shared(self, op: Op, memory: Buffer, moves: Access) -> list[Value] | None:
+        return read_transposed(self, op, memory, moves) if self.generation > 3 else None
 
     # Accesses by 64-bit address, for what cannot be a buffer op. A mask costs a branch.
 
@@ -114,7 +175,7 @@ class AmdLowering(Lowering):
         order = _ORDERINGS[op.sem], SCOPES[op.scope]
         # Without these promises LLVM replaces most atomics with a compare-and-swap loop.
         promises = ("amdgpu.no.fine.grained.memory", "amdgpu.no.remote.memory") if op.scope != "sys" else ()
-        attrs = {"metadata": promises}
+        attrs = {"metadata": dict.fromkeys(promises, "!{}")}
 
         def update() -> list[Value]:
             if isinstance(op, tt.AtomicRMW):
@@ -128,6 +189,8 @@ class AmdLowering(Lowering):
         return code.unpack(code.when(mask, update, [code.poison(type)])[0])
 
     def finish(self, kernel: llvm.Func) -> None:
+        if self.copies:
+            waits.settle(kernel)
         options, threads = self.context.options, self.num_warps * self.warp_size
         called = {op.intrinsic for op in kernel.walk() if isinstance(op, llvm.Call)}
         unread = [

@@ -1,0 +1,154 @@
+"""Lowering buffer ops. A masked lane gets an offset out of range, so it loads zero and stores nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...ir import Value
+from ...ir.dialects import amdg, llvm
+from ...ir.types import Address, Float, Int, Struct, byte_size, i1, i16, i64
+from ...lower.builder import number
+from ...lower.context import register_type
+from ...lower.memory import (
+    Access,
+    after_atomic,
+    before_atomic,
+    from_stored,
+    plan_access,
+    stored_type,
+    to_stored,
+)
+from .convert_buffer_ops import REACH, RECORDS, has_buffer_atomic
+from .lowering import SCOPES, AmdLowering, rule
+from .offsets import Offset
+
+_FORMAT = 0x27000  # the descriptor's last word: 32-bit floats, which plain accesses ignore but must not be 0
+_SC0, _NT, _SC1 = 1, 2, 16  # cache policy bits
+LOAD_POLICIES = {"cg": _SC0 | _NT, "cs": _SC0 | _NT, "cv": _SC0 | _SC1}
+_STORE_POLICIES = {"cs": _SC0 | _NT, "wt": _SC0 | _SC1}
+_ATOMIC_NAMES = {"exch": "swap", "max": "smax", "min": "smin"}  # the others keep their names
+
+
+class Vectors:
+    """The operands that say where each vector of a buffer op lies."""
+
+    def __init__(self, lw: AmdLowering, op: Any, access: Access, writes: bool = False) -> None:
+        code = self.code = lw.code
+        size, offsets, base = byte_size(op.ptr.type.pointee), access.firsts(op.offsets), lw.scalar(op.ptr)
+        self.masks = access.firsts(getattr(op, "mask", None))
+        if code.fold:
+            never_negative = lw.facts.range(op.offsets)[0] >= 0
+            self.offsets = lw.splitter.split(offsets, size, never_negative)
+            if never_negative:
+                base, skipped = _from_argument(lw, base)
+                self.offsets = [part._replace(scalar=code.add(skipped, part.scalar)) for part in self.offsets]
+            base = lw.to_scalar(base)
+        else:
+            self.offsets = [Offset(code.mul(offset, size), code.constant(0)) for offset in offsets]
+            self.masks = [mask and _through_struct(lw, self.masks, i) for i, mask in enumerate(self.masks)]
+        fields = base, code.constant(0, i16), code.constant(RECORDS, i64), _FORMAT
+        self.descriptor = code.pure_call("llvm.amdgcn.make.buffer.rsrc", fields, Address(8))
+        self.lw, self.layout, self.writes = lw, access.layout, writes
+        self._always: Value | None = None
+
+    def live(self) -> list[int]:
+        """The vectors that are not known to be masked off."""
+        return [i for i, mask in enumerate(self.masks) if number(mask) != 0]
+
+    def place(self, i: int) -> list[Value]:
+        """The descriptor, the per-lane offset and the scalar offset."""
+        code, condition, (lane, scalar, constant) = self.code, self.masks[i], self.offsets[i]
+        if self.writes or condition is None:
+            if self._always is None:
+                true = code.constant(1, i1)
+                self._always = code.both(true, self.lw.is_owner(self.layout) if self.writes else None)
+            condition = code.both(self._always, condition)
+        assert condition is not None
+        lane = code.select(condition, lane, code.constant(REACH))
+        return [self.descriptor, code.add(lane, constant) if constant else lane, scalar]
+
+
+def _from_argument(lw: AmdLowering, base: Value) -> tuple[Value, Value]:
+    """`base` as an argument plus a 32-bit offset, if it can be. That saves 64-bit sums, and descriptors."""
+    code, start, skipped = lw.code, base, lw.code.constant(0)
+    while isinstance(start.op, llvm.Gep) and code.bounds(start.op.offset)[0] >= 0:
+        skipped = code.add(skipped, lw.splitter.build(lw.splitter.terms(start.op.offset)))
+        start = start.op.base
+    return (start, skipped) if start in lw.small_tensors and lw.is_uniform(base) else (base, code.constant(0))
+
+
+def _through_struct(lw: AmdLowering, regs: list[Value], index: int) -> Value:
+    """Unfolded, a tile is a struct of its registers, as in Triton."""
+    code = lw.code
+    struct = code.poison(Struct(tuple(reg.type for reg in regs)))
+    for position, reg in enumerate(regs):
+        struct = code.shared(llvm.InsertValue, struct, reg, position)
+    return code.shared(llvm.ExtractValue, struct, index)
+
+
+def _plan(lw: AmdLowering, op: Any, most: int | None = None) -> Access:
+    return plan_access(lw, op, op.offsets, register_type(op.ptr.type.pointee), most)
+
+
+@rule(amdg.BufferLoad)
+def load(lw: AmdLowering, op: amdg.BufferLoad) -> list[Value]:
+    access = _plan(lw, op)
+    return access.gather(load_vectors(lw, op, access), op.result)
+
+
+def load_vectors(lw: AmdLowering, op: Any, access: Access) -> list[list[Value]]:
+    code, element = lw.code, register_type(op.ptr.type.pointee)
+    vectors, stored = Vectors(lw, op, access), stored_type(element)
+    zero = lw.to_memory([code.constant(0, stored)] * access.width)
+    others = [lw.to_memory(to_stored(lw, values)) for values in access.vectors(op.other)] if op.other else []
+    data = others or [zero] * len(vectors.masks)
+    loaded: dict[tuple[Value, ...], Value] = {}  # broadcast addresses are loaded once
+    for i in vectors.live():
+        place, mask = tuple(vectors.place(i)), vectors.masks[i]
+        if place not in loaded:
+            args = [*place, LOAD_POLICIES.get(op.cache, 0)]
+            loaded[place] = code.call("llvm.amdgcn.raw.ptr.buffer.load", args, zero.type)
+        keeps_other = mask is not None and data[i] is not zero
+        data[i] = code.select(mask, loaded[place], data[i]) if keeps_other else loaded[place]
+    return [from_stored(lw, lw.from_memory(vector, stored), element) for vector in data]
+
+
+@rule(amdg.BufferStore)
+def store(lw: AmdLowering, op: amdg.BufferStore) -> None:
+    access = _plan(lw, op)
+    vectors, values = Vectors(lw, op, access, writes=True), access.vectors(op.value)
+    for i in vectors.live():
+        data = lw.to_memory(to_stored(lw, values[i]))
+        args = [data, *vectors.place(i), _STORE_POLICIES.get(op.cache, 0)]
+        lw.code.call("llvm.amdgcn.raw.ptr.buffer.store", args)
+
+
+@rule(amdg.BufferAtomicRMW, amdg.BufferAtomicCAS)
+def atomic(lw: AmdLowering, op: amdg.BufferAtomicRMW | amdg.BufferAtomicCAS) -> list[Value]:
+    code, element, kind = lw.code, op.value.type.scalar, getattr(op, "kind", "cas")
+    access = _plan(lw, op, lw.atomic_width(op))
+    if not has_buffer_atomic(lw.generation, kind, element) or element.bits * access.width < 32:
+        raise op.error(f"has no {lw.context.target.name} instruction for {kind} on this type at this width")
+    if isinstance(op, amdg.BufferAtomicCAS):
+        name, operands = "cmpswap", [op.value, op.expected]
+    else:
+        is_float_extreme = isinstance(element, Float) and kind in ("max", "min")
+        name, operands = f"f{kind}" if is_float_extreme else _ATOMIC_NAMES.get(kind, kind), [op.value]
+    vectors = Vectors(lw, op, access, writes=True)
+    before_atomic(lw, op)
+    if op.sem in ("release", "acq_rel"):
+        code.emit(llvm.Fence("release", SCOPES[op.scope]))
+    old = []
+    for i, columns in enumerate(zip(*map(access.vectors, operands), strict=True)):
+        data = [code.pack(values) for values in columns]
+        type = data[0].type
+        if name in ("cmpswap", "swap"):
+            data = [code.bitcast(value, Int(type.bits)) for value in data]
+        # LLVM sets the bit that returns the old value, if that has a use.
+        result = code.call(
+            f"llvm.amdgcn.raw.ptr.buffer.atomic.{name}", [*data, *vectors.place(i), 0], data[0].type
+        )
+        old.append(code.unpack(code.bitcast(result, type)))
+    if op.sem in ("acquire", "acq_rel"):
+        code.emit(llvm.Fence("acquire", SCOPES[op.scope]))
+    return after_atomic(lw, op, access.gather(old, op.result))

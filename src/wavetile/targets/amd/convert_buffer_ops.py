@@ -1,0 +1,177 @@
+"""Accesses become buffer ops: a scalar base, a 32-bit offset for each lane, and no branch for a mask.
+
+    tt.load (tt.addptr (tt.splat %base), %offsets)      becomes      amdg.buffer_load %base[%offsets]
+
+The hardware takes the offset as unsigned bytes, and we keep those from 2^31 up for masked lanes. So every
+element that is really accessed has to lie in the 2 GiB that start at the base. Any of three facts shows it:
+
+  - the offsets' range;
+  - the storage is under 2 GiB, and neither the offsets nor the base ever step backward;
+  - the storage is under 2 GiB, and the argument points at its start. That argument then becomes the base.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ...analysis import ACCESSES, Facts
+from ...base.context import Context
+from ...ir import Module, Op, Value
+from ...ir.dialects import amdg, arith, tt, ttg
+from ...ir.rewrite import Rules, remove_dead
+from ...ir.types import Float, Int, Pointer, Tile, bf16, byte_size, f16, f32, f64, i32, i64
+from ...layout import gf2
+
+REACH = 1 << 31  # bytes
+RECORDS = REACH - 2  # the descriptor's size, past which the hardware drops an access
+
+
+class Origin(NamedTuple):
+    """The argument that a pointer derives from."""
+
+    argument: Value
+    attrs: dict[str, Any]
+    forward: bool  # by steps that are never negative
+
+
+def convert_buffer_ops(module: Module, context: Context, analyze_small_tensors: bool = True) -> None:
+    """Without `analyze_small_tensors`, every small tensor is taken to start its storage, as Triton does."""
+    for function in module.body.ops:
+        if isinstance(function, tt.Func):
+            rules = Rules()
+            rules.rule(*ACCESSES)(_Converter(function, context.target, analyze_small_tensors).convert)
+            if rules.apply(function) and context.budget is not None:
+                remove_dead(function)
+
+
+class _Converter:
+    def __init__(self, function: tt.Func, target: Any, analyze_small_tensors: bool) -> None:
+        self.facts = Facts(function)
+        self.arguments = dict(zip(function.body.args, function.arg_attrs, strict=True))
+        self.generation = target.generation
+        self.trusting = not analyze_small_tensors
+
+    def convert(self, op: Any) -> Op | None:
+        if not isinstance(op.ptr.type, Tile):
+            return None
+        place = self.obstacle(op) or self.place(op.ptr)
+        if isinstance(place, str):
+            op.attrs["wt.not_buffer"] = place
+            return None
+        new: Op
+        match op:
+            case tt.Load():
+                new = amdg.BufferLoad(*place, op.mask, op.other, None, op.cache)
+            case tt.Store():
+                new = amdg.BufferStore(op.value, *place, op.mask, None, op.cache)
+            case tt.AtomicRMW():
+                new = amdg.BufferAtomicRMW(op.kind, op.value, *place, op.mask, None, op.sem, op.scope)
+            case tt.AtomicCAS():
+                new = amdg.BufferAtomicCAS(op.expected, op.value, *place, None, op.sem, op.scope)
+            case ttg.AsyncCopy():
+                new = amdg.BufferLoadToLocal(*place, op.buffer, op.mask, op.other, None, op.cache)
+        new.attrs = op.attrs
+        return new
+
+    def obstacle(self, op: Any) -> str | None:
+        """Why there is no such buffer instruction, if there is none."""
+        if getattr(op, "is_volatile", False):
+            return "it is volatile"
+        if not isinstance(op, tt.AtomicRMW | tt.AtomicCAS):
+            return None
+        if op.scope == "sys":
+            return "its scope is the whole system"
+        element, kind = op.value.type.element, getattr(op, "kind", "cas")
+        if has_buffer_atomic(self.generation, kind, element):
+            tile = op.value.type
+            widths = (
+                min(self.facts.access_width(op, a).elements, tile.layout.contiguous(a))
+                for a in range(tile.rank)
+            )
+            if element.bits >= 32 or max(widths) > 1:
+                return None
+        return "no buffer instruction does this atomic on this type"
+
+    def place(self, pointers: Value) -> tuple[Value, Value] | str:
+        """A base and i32 offsets for `pointers`, or the reason why there are none."""
+        match pointers.op:
+            case tt.AddPtr(ptr, offsets) if isinstance(ptr.op, tt.Splat):
+                base = ptr.op.src
+            case tt.Splat(base):
+                offsets = arith.Constant(0, type=pointers.type.with_element(i32)).result
+            case _:
+                return "its addresses are not one pointer plus offsets"
+        low, high = self.facts.range(offsets)
+        if low >= 0 and (high + 1) * byte_size(base.type.pointee) <= RECORDS:
+            return base, _as_i32(offsets)
+        origin = self.origin(base)
+        if origin is None or origin.attrs.get("tt.pointer_range") != 32:
+            return "its offsets may be negative" if low < 0 else "its offsets may reach past 2 GiB"
+        if low >= 0 and origin.forward:
+            return base, _as_i32(offsets)
+        if not (self.trusting or origin.attrs.get("wt.at_start")):
+            return "its offsets may be negative, and the tensor is a view that memory before it belongs to"
+        offsets = _as_i32(offsets)
+        if base is not origin.argument:  # the sum may wrap on its way, but not where it ends
+            distance = tt.Splat(self.distance(origin.argument, base), type=offsets.type).result
+            offsets = arith.AddI(offsets, distance).result
+        return origin.argument, offsets
+
+    def origin(self, base: Value) -> Origin | None:
+        pending, seen, found, forward = [base], {base}, [], True
+        for value in pending:  # grows as it goes
+            if value in self.arguments:
+                found.append(value)
+                continue
+            match value.op:
+                case tt.AddPtr(ptr, step):
+                    sources = [ptr]
+                    forward &= self.facts.range(step)[0] >= 0
+                case arith.Select(_, first, second):
+                    sources = [first, second]
+                case tt.Bitcast(src) if _same_size(src.type, value.type):
+                    sources = [src]
+                case _ if value in self.facts.sources:
+                    sources = self.facts.sources[value]
+                case _:
+                    return None
+            pending += [source for source in dict.fromkeys(sources) if source not in seen]
+            seen.update(sources)
+        return Origin(found[0], self.arguments[found[0]], forward) if len(found) == 1 else None
+
+    def distance(self, argument: Value, base: Value) -> Value:
+        """The elements from `argument` to `base`, modulo 2^32."""
+        if isinstance(base.op, tt.AddPtr):
+            step = _as_i32(base.op.offset)
+            if base.op.ptr is argument:
+                return step
+            return arith.AddI(self.distance(argument, base.op.ptr), step).result
+        size = byte_size(base.type.pointee)
+        difference = arith.SubI(*(tt.PtrToInt(ptr, type=i64).result for ptr in (base, argument))).result
+        count = _as_i32(arith.ShRSI(difference, arith.Constant(gf2.log2(size), type=i64).result).result)
+        alignment = min(self.facts.divisibility(ptr)[0] for ptr in (base, argument))
+        count.op.attrs["tt.divisibility"] = max(alignment // size, 1)
+        return count
+
+
+def has_buffer_atomic(generation: int, kind: str, element: Any) -> bool:
+    """16-bit floats are added two at a time."""
+    if kind in ("cas", "exch"):
+        return isinstance(element, Int | Float) and element.bits >= 32
+    if kind == "fadd":
+        return element in (f16, f32, f64) or (element is bf16 and generation > 3)
+    return element in (i32, i64) or (element is f64 and kind in ("max", "min"))
+
+
+def _same_size(first: Pointer, second: Pointer) -> bool:
+    return isinstance(first, Pointer) and byte_size(first.pointee) == byte_size(second.pointee)
+
+
+def _as_i32(offsets: Value) -> Value:
+    """The same, modulo 2^32."""
+    bits, type = offsets.type.scalar.bits, offsets.type.with_element(i32)
+    if bits <= 32:
+        return offsets if bits == 32 else arith.ExtSI(offsets, type=type).result
+    if isinstance(offsets.op, arith.ExtSI):
+        return _as_i32(offsets.op.src)
+    return arith.TruncI(offsets, type=type).result
