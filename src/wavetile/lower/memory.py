@@ -53,11 +53,12 @@ def plan_access(lw: Lowering, op: Op, addresses: Value, element: Any, most: int 
         return Access(lw, layout, 1)
     width, allowed, run, axis, known = max(choices, key=lambda choice: choice[:4])
     message = f"{width * size} bytes a lane"
-    if width < most and width == allowed < layout.shape[axis]:
+    if limited := width < most and width == allowed < layout.shape[axis]:
         message += f", because {known.reason}"
     elif width < most:
         message += f", because its layout gives each lane no more than {width} adjacent elements"
     details = _details(op, width, size, layout.registers // width) | {"axis": axis, "run_bytes": run * size}
+    details["limited"] = limited
     if lw.context.target.has_buffer_ops:
         details["buffer_op"] = addresses is not getattr(op, "ptr", None)
         if obstacle := op.attrs.get("wt.not_buffer"):
