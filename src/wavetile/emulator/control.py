@@ -97,6 +97,23 @@ def _translate_cache_control(program: Program, instruction: Instruction) -> None
     program.emit(_fence)
 
 
+@translates(r"s_sendmsg")
+def _translate_message(program: Program, instruction: Instruction) -> None:
+    """Compute kernels send one message: the interrupt that tells the host of a call. We poll instead."""
+    program.calls_host = True
+
+
+def _read_clock(m: Machine) -> None:
+    """There is no time here, but a kernel may wait for some to pass."""
+    m.wave.ticks += 1000
+    m.register(0).store(m.wave.ticks)
+
+
+@translates(r"s_mem(?:real)?time")
+def _translate_clock(program: Program, instruction: Instruction) -> None:
+    program.emit(_read_clock, operands=[instruction.operands[0].offset])
+
+
 def _set_mode(m: Machine, start: int, width: int) -> None:
     m.wave.mode = m.wave.mode.with_field(start, width, m.read(0, vector=False))
 

@@ -83,7 +83,9 @@ def _register_name(number: int) -> str:
     return f"{'va'[bank]}{index}"
 
 
-def describe(wave: Wave, translation: Translation, regions: Sequence[Region], packed: int) -> Fault:
+def describe(
+    wave: Wave, translation: Translation, regions: Sequence[Region], packed: int, complaint: str
+) -> Fault:
     assembly = translation.assembly
     slot = Slot.from_address(wave.slot)
     launch = Launch.from_address(slot.launch)
@@ -101,7 +103,7 @@ def describe(wave: Wave, translation: Translation, regions: Sequence[Region], pa
     earlier = "write" if fourth else "read"
     match wave.status:
         case Status.TRAP:
-            what = "the kernel trapped, as a failed device assertion does"
+            what = complaint or "the kernel trapped, as a failed device assertion does"
         case Status.STRAY_READ | Status.STRAY_WRITE:
             what = _stray("read" if wave.status == Status.STRAY_READ else "write", first, second, regions)
         case Status.STRAY_SCRATCH:

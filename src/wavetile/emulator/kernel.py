@@ -15,6 +15,7 @@ from .alu import FP16_OVERFLOW
 from .assembly import Unsupported, parse
 from .counters import Counters, Tally
 from .faults import Region, describe
+from .hostcall import Hostcall
 from .lanes import LANES
 from .races import LDS_HISTORY_BYTES, Touch
 from .state import FIRST_CONSTANT, MAX_WAVES, Launch, Slot, Span, Wave
@@ -29,6 +30,7 @@ _MODES = {
 }
 _UNUSED_SGPR = 105  # takes the workgroup ids that a kernel did not ask for
 _DYNAMIC_STACK = 16 << 10
+_COMPUTE_UNITS, _WAVES_PER_UNIT = 304, 32
 
 
 class Kernel:
@@ -63,12 +65,9 @@ class Kernel:
         `programs_per_block` only changes how a fault names its program.
         """
         dispatch = _Dispatch(self, grid, threads, lds_bytes, kernarg, regions)
-        # The sanitiser's history is not safe to share between threads.
-        cores = 1 if self.sanitize else scheduler.cores()
-        if dispatch.launch.groups and (
-            wave := scheduler.Scheduler(dispatch.launch, dispatch.open_slot, cores).run()
-        ):
-            raise describe(wave, self.translation, regions, programs_per_block)
+        if wave := scheduler.Scheduler(dispatch).run():
+            complaint = dispatch.hostcall.complaint if dispatch.hostcall else ""
+            raise describe(wave, self.translation, regions, programs_per_block, complaint)
         if not self.count:
             return None
         table = sum(dispatch.tallies, dispatch.new_tallies())
@@ -108,6 +107,14 @@ class _Dispatch:
         launch.mode = assembly.setting("fp16_overflow") << FP16_OVERFLOW
         if kernel.sanitize:
             launch.released = self.allocate(4 * launch.groups)
+
+        # As many workgroups as the card holds at once may wait for one another.
+        waves = -(-threads // LANES)
+        per_unit = min(_WAVES_PER_UNIT // waves, LDS_BYTES[kernel.target] // max(launch.lds_bytes, 1))
+        self.most_slots = min(_COMPUTE_UNITS * per_unit, launch.groups)
+        self.hostcall = Hostcall(self.most_slots * waves) if translation.program.calls_host else None
+        # Neither the sanitiser's history nor the stack of host calls is safe to share between threads.
+        self.threads = 1 if kernel.sanitize or self.hostcall else scheduler.cores()
 
         arguments = self._arguments(kernarg, lds_bytes)
         packet = struct.pack(
@@ -156,6 +163,8 @@ class _Dispatch:
         # LLVM widens its loads of the last arguments past their end.
         arguments = bytearray(kernarg.ljust(assembly.setting("kernarg_size") + 64, b"\0"))
         hidden = {"grid_dims": ("H", 3), "dynamic_lds_size": ("I", lds_bytes)}
+        if self.hostcall:
+            hidden["hostcall_buffer"] = "Q", self.hostcall.memory.ctypes.data
         for axis, count, size in zip("xyz", launch.grid, (launch.threads, 1, 1), strict=True):
             hidden |= {f"block_count_{axis}": ("I", count), f"group_size_{axis}": ("H", size)}
         for name, offset in assembly.hidden_arguments.items():
@@ -197,8 +206,14 @@ class _Dispatch:
             if span.writable and self.kernel.sanitize and self.launch.groups > 1:
                 history = (span.size // 4 + 2) * ctypes.sizeof(Touch)
                 span.writes, span.reads = self.allocate(history), self.allocate(history)
+        if self.hostcall:
+            spans.append(Span(self.hostcall.memory.ctypes.data, self.hostcall.memory.nbytes, True))
         self.spans = (Span * len(spans))(*spans)
         self.launch.spans, self.launch.span_count = ctypes.addressof(self.spans), len(spans)
+
+    def between_turns(self) -> None:
+        if self.hostcall:
+            self.hostcall.serve()
 
     def new_tallies(self) -> np.ndarray:
         return np.zeros((self.launch.instructions, ctypes.sizeof(Tally) // 8), np.uint64)

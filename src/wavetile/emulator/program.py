@@ -34,6 +34,7 @@ class Program:
         self.constants: dict[int, int] = {}  # value: offset
         self.indexing: str = ""  # the operands that `s_set_gpr_idx_on` makes relative to M0
         self.last_global_access = ""
+        self.calls_host = False
         # The kernel's data, then a table of every symbol's address for code that loads them from one.
         self.symbols = [*assembly.labels, *assembly.data_labels]
         self.table_offset = len(assembly.data) + -len(assembly.data) % 8

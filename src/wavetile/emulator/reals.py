@@ -21,6 +21,7 @@ from .lanes import (
     I32,
     U16,
     U32,
+    U64,
     Type,
     Value,
     clamp,
@@ -112,6 +113,29 @@ def frexp(x: Value) -> tuple[Value, Value]:
     return select(ordinary, mantissa.view(x.type), x), select(ordinary, power, 0)
 
 
+def two_over_pi(bits: int) -> int:
+    """Its first `bits` binary digits, by Machin's formula."""
+    one = 1 << bits + 64
+
+    def arctan_of_inverse(n: int) -> int:
+        return sum((-1) ** k * (one // n ** (2 * k + 1) // (2 * k + 1)) for k in range(bits // 4))
+
+    return (2 * one << bits) // (16 * arctan_of_inverse(5) - 4 * arctan_of_inverse(239))
+
+
+def trig_preop(x: Value, segment: Value) -> Value:
+    """53 bits of 2 / pi, from where they start to matter in reducing `x`."""
+    digits, words = two_over_pi(1201) << 15, 19
+    skipped = (segment & 31) * 53 + maximum(exponent(x) - 1077, 0)
+
+    def word(index: Value) -> Value:
+        table = [(index == n, digits >> 64 * (words - 1 - n) & U64.highest) for n in range(words)]
+        return first_of(*table, otherwise=x.bits.like(0))
+
+    window = intrinsic("fshl", word(skipped >> 6), word((skipped >> 6) + 1), skipped.to(U64))
+    return ldexp((window >> 11).to(F64), (exponent(x) >= 1968).to(I32) * 128 - 53 - skipped)
+
+
 def keeping_nan(choose: Meaning) -> Meaning:
     return lambda a, b, c: select((a != a) | (b != b) | (c != c), NAN, choose(choose(a, b), c))
 
@@ -180,6 +204,7 @@ for _name, _meaning in APPROXIMATIONS.items():
 define("v_sin_T", "T <- T", of_turns("sin"), "f16 f32")
 define("v_cos_T", "T <- T", of_turns("cos"), "f16 f32")
 define("v_ldexp_T", "T <- T i32", ldexp, "f32 f64")
+define("v_trig_preop_f64", "f64 <- f64 i32", trig_preop)
 define("v_ldexp_f16", "f16 <- f16 i16", ldexp)
 define("v_frexp_mant_T", "T <- T", lambda x: frexp(x)[0], ALL)
 define("v_frexp_exp_i32_T", "i32 <- T", lambda x: frexp(x)[1], "f32 f64")

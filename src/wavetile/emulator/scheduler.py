@@ -11,15 +11,15 @@ from __future__ import annotations
 import collections
 import ctypes
 import os
-import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Protocol
 
 from . import native
 from .lanes import I64, LANES, U32, U64, Value, select
 from .state import EXEC, FIRST_VGPR, STEP_BYTES, Launch, Machine, Queue, Slot, Status, Step, View, Wave
 
 FIRST_FUEL, FUEL = 100_000, 1_000_000  # about as many instructions
-MAX_SLOTS = 2048  # more programs than a card holds at once cannot wait for one another there either
 OUT_OF_WORK, OUT_OF_FUEL = 0, 1  # `run_slot` gives one of these, or the address of a wave that faulted
 
 
@@ -96,9 +96,21 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+class Memory(Protocol):
+    """What the scheduler needs of a launch."""
+
+    launch: Launch
+    most_slots: int
+    threads: int
+
+    def open_slot(self) -> Slot: ...
+
+    def between_turns(self) -> None: ...
+
+
 class Scheduler:
-    def __init__(self, launch: Launch, open_slot: Callable[[], Slot], threads: int) -> None:
-        self.launch, self.open_slot, self.threads = launch, open_slot, threads
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
         self.run_slot = _SIGNATURE(native.address_of(run_slot))
         self.waiting: collections.deque[Slot] = collections.deque()
         self.slots = 0
@@ -108,29 +120,29 @@ class Scheduler:
     def run(self) -> Wave | None:
         """Gives the wave that faulted, if one did."""
         self._add_slots(1)
-        self._turn(self.waiting.pop(), FIRST_FUEL)
-        if not self.waiting:
-            return self.fault
-        self._add_slots(self.threads - 1)
-        others = [threading.Thread(target=self._work, daemon=True) for _ in range(self.threads - 1)]
-        try:
-            for thread in others:
-                thread.start()
-            self._work()
-            for thread in others:
-                while thread.is_alive():
-                    thread.join(0.1)  # a wait without end would be deaf to Ctrl-C on Windows
-        finally:
-            self.stopped = True  # no thread may outlive the memory that it was given
-            for thread in others:
-                if thread.is_alive():
-                    thread.join()
+        if self.waiting:
+            self._turn(self.waiting.pop(), FIRST_FUEL)
+        if self.waiting:
+            self._add_slots(self.memory.threads - 1)
+            threads = min(self.memory.threads, len(self.waiting))
+            # Leaving the pool waits for its threads, so none outlives the memory that it was given.
+            with ThreadPoolExecutor(threads) as pool:
+                try:
+                    others = [pool.submit(self._work) for _ in range(threads - 1)]
+                    self._work()
+                    while wait(others, 0.1).not_done:  # an endless wait would be deaf to Ctrl-C on Windows
+                        pass
+                    for other in others:
+                        other.result()
+                finally:
+                    self.stopped = True
         return self.fault
 
     def _add_slots(self, wanted: int) -> None:
-        for _ in range(min(wanted, MAX_SLOTS - self.slots, self.launch.groups - self.launch.next_group)):
+        launch = self.memory.launch
+        for _ in range(min(wanted, self.memory.most_slots - self.slots, launch.groups - launch.next_group)):
             self.slots += 1
-            self.waiting.appendleft(self.open_slot())
+            self.waiting.appendleft(self.memory.open_slot())
 
     def _work(self) -> None:
         while not self.stopped:
@@ -144,6 +156,7 @@ class Scheduler:
         slot.fuel, slot.polled, slot.finished = fuel, 0, 0
         outcome = self.run_slot(ctypes.addressof(slot), 0)
         if outcome == OUT_OF_FUEL:
+            self.memory.between_turns()
             self.waiting.append(slot)
             if slot.polled and not slot.finished:
                 self._add_slots(1)

@@ -19,6 +19,7 @@ SGPRS, VGPRS = 128, 512  # AGPRs are the upper half of the vector registers
 VCC, M0, SCC, EXEC = 106, 124, 125, 126  # the hardware's numbers, but for SCC, which borrows a free one
 VGPR_BYTES = 4 * LANES
 OPERANDS = 6
+FLIGHTS = 64  # more vector memory operations than can be under way
 
 
 class Queue(IntEnum):
@@ -128,6 +129,7 @@ class Wave(Structure):
         ("status", c_uint64),
         ("fault_lane", c_uint64),
         ("fault_details", c_uint64 * 4),
+        ("ticks", c_uint64),
         ("mode", c_uint32),
         ("mfmas", c_uint32),
         # Operations by queue: issued, known to be done, and known to be done at the last barrier.
@@ -139,8 +141,8 @@ class Wave(Structure):
         ("load_number", c_uint32 * (SGPRS + VGPRS)),
         ("load_site", c_uint32 * (SGPRS + VGPRS)),
         # The latest vector memory operations: their instruction, and `mfmas` when they were issued.
-        ("flight_site", c_uint32 * 256),
-        ("flight_mfmas", c_uint32 * 256),
+        ("flight_site", c_uint32 * FLIGHTS),
+        ("flight_mfmas", c_uint32 * FLIGHTS),
     )
 
 

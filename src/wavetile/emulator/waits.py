@@ -12,11 +12,12 @@ from collections.abc import Iterator
 
 from .assembly import Instruction, Operand, Unsupported
 from .counters import Tally
-from .lanes import U32, U64, Value, minimum, trailing_zeros
+from .lanes import U32, U64, Number, Value, minimum, trailing_zeros
 from .program import Program, translates
-from .state import OPERANDS, SGPRS, Machine, Queue, Status, View
+from .state import FLIGHTS, OPERANDS, SGPRS, Machine, Queue, Status, View
 
-_FLIGHTS = 256
+# A wave stalls rather than let a counter overflow, and LLVM leaves out the waits that this makes needless.
+_MOST_IN_FLIGHT = {Queue.VECTOR: 63, Queue.LDS: 15}
 
 
 def _pack(operand: Operand) -> int:
@@ -55,13 +56,15 @@ def check(program: Program, operands: tuple[Operand, ...]) -> None:
         program.emit(_check_registers, len(packed), operands=packed)
 
 
-def _issue(m: Machine, queue: Queue, sanitize: bool) -> None:
+def _issue(m: Machine, queue: Queue, sanitize: bool, count: bool) -> None:
     wave, site = m.wave, m.operand(0)
     number = wave.issued[queue] + 1
     wave.issued[queue] = number
+    if queue in _MOST_IN_FLIGHT:
+        _finish(m, queue, _MOST_IN_FLIGHT[queue], count)
     if queue == Queue.VECTOR:
-        wave.flight_site[number % _FLIGHTS] = site
-        wave.flight_mfmas[number % _FLIGHTS] = wave.mfmas
+        wave.flight_site[number % FLIGHTS] = site
+        wave.flight_mfmas[number % FLIGHTS] = wave.mfmas
     if sanitize:
         for register in _registers(m, m.operand(1)):
             # Loads in one queue land in order, so one may follow another into the same register.
@@ -77,17 +80,22 @@ def issue(program: Program, instruction: Instruction, queue: Queue, destination:
         check(program, instruction.operands[destination is not None :])
     if program.sanitize or program.count:
         operands = [program.site, _pack(destination) if destination else 0]
-        program.emit(_issue, queue, program.sanitize, operands=operands)
+        program.emit(_issue, queue, program.sanitize, program.count, operands=operands)
 
 
-def _wait(m: Machine, queue: Queue, measures: bool) -> None:
+def _wait(m: Machine, queue: Queue, count: bool) -> None:
+    _finish(m, queue, m.operand(0), count)
+
+
+def _finish(m: Machine, queue: Queue, left: Number, count: bool) -> None:
+    """All but the latest `left` operations are done."""
     wave = m.wave
     issued, done = wave.issued[queue], wave.done[queue]
-    finished = issued - done - minimum(issued - done, m.operand(0))
+    finished = issued - done - minimum(issued - done, left)
     wave.done[queue] = done + finished
-    if measures:
-        for age in m.range(minimum(finished, _FLIGHTS // 2)):
-            flight = (done + finished - age.to(U32)) % _FLIGHTS
+    if count and queue == Queue.VECTOR:
+        for age in m.range(finished):
+            flight = (done + finished - age.to(U32)) % FLIGHTS
             tally = View(Tally, m.slot.tallies, wave.flight_site[flight])
             tally.waits += 1
             tally.mfmas_before_wait += (wave.mfmas - wave.flight_mfmas[flight]).to(U64)
@@ -104,4 +112,4 @@ def _translate_wait(program: Program, instruction: Instruction) -> None:
         # Scalar loads share lgkmcnt with LDS but finish in any order: only a wait for 0 says that one is done.
         queues = {"vm": [Queue.VECTOR], "lgkm": [Queue.LDS] + [Queue.SCALAR] * (left == "0"), "exp": []}
         for queue in queues[counter]:
-            program.emit(_wait, queue, program.count and queue == Queue.VECTOR, operands=[int(left)])
+            program.emit(_wait, queue, program.count, operands=[int(left)])
