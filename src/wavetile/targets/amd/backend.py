@@ -21,7 +21,7 @@ from .. import codegen
 from ..backend import Backend, Pass
 
 # Importing a module of rules registers them.
-from . import buffers, copies, maths, mfma, operands  # noqa: F401
+from . import buffers, copies, exchanges, maths, mfma, operands  # noqa: F401
 from .code_object import link
 from .convert_buffer_ops import convert_buffer_ops
 from .lowering import AmdLowering

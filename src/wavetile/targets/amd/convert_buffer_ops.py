@@ -7,7 +7,7 @@ element that is really accessed has to lie in the 2 GiB that start at the base. 
 
   - the offsets' range;
   - the storage is under 2 GiB, and neither the offsets nor the base ever step backward;
-  - the storage is under 2 GiB, and the argument points at its start. That argument then becomes the base.
+  - the storage is under 2 GiB, and the base is its start. `split_pointers` chooses that base if need be.
 """
 
 from __future__ import annotations
@@ -20,7 +20,6 @@ from ...ir import Module, Op, Value
 from ...ir.dialects import amdg, arith, tt, ttg
 from ...ir.rewrite import Rules, remove_dead
 from ...ir.types import Float, Int, Pointer, Tile, bf16, byte_size, f16, f32, f64, i32, i64
-from ...layout import gf2
 
 REACH = 1 << 31  # bytes
 RECORDS = REACH - 2  # the descriptor's size, past which the hardware drops an access
@@ -107,15 +106,10 @@ class _Converter:
         origin = self.origin(base)
         if origin is None or origin.attrs.get("tt.pointer_range") != 32:
             return "its offsets may be negative" if low < 0 else "its offsets may reach past 2 GiB"
-        if low >= 0 and origin.forward:
+        at_start = base is origin.argument and (self.trusting or origin.attrs.get("wt.at_start"))
+        if at_start or (low >= 0 and origin.forward):
             return base, _as_i32(offsets)
-        if not (self.trusting or origin.attrs.get("wt.at_start")):
-            return "its offsets may be negative, and the tensor is a view that memory before it belongs to"
-        offsets = _as_i32(offsets)
-        if base is not origin.argument:  # the sum may wrap on its way, but not where it ends
-            distance = tt.Splat(self.distance(origin.argument, base), type=offsets.type).result
-            offsets = arith.AddI(offsets, distance).result
-        return origin.argument, offsets
+        return "its offsets may be negative, and its pointer is not at the start of the tensor's storage"
 
     def origin(self, base: Value) -> Origin | None:
         pending, seen, found, forward = [base], {base}, [], True
@@ -138,20 +132,6 @@ class _Converter:
             pending += [source for source in dict.fromkeys(sources) if source not in seen]
             seen.update(sources)
         return Origin(found[0], self.arguments[found[0]], forward) if len(found) == 1 else None
-
-    def distance(self, argument: Value, base: Value) -> Value:
-        """The elements from `argument` to `base`, modulo 2^32."""
-        if isinstance(base.op, tt.AddPtr):
-            step = _as_i32(base.op.offset)
-            if base.op.ptr is argument:
-                return step
-            return arith.AddI(self.distance(argument, base.op.ptr), step).result
-        size = byte_size(base.type.pointee)
-        difference = arith.SubI(*(tt.PtrToInt(ptr, type=i64).result for ptr in (base, argument))).result
-        count = _as_i32(arith.ShRSI(difference, arith.Constant(gf2.log2(size), type=i64).result).result)
-        alignment = min(self.facts.divisibility(ptr)[0] for ptr in (base, argument))
-        count.op.attrs["tt.divisibility"] = max(alignment // size, 1)
-        return count
 
 
 def has_buffer_atomic(generation: int, kind: str, element: Any) -> bool:

@@ -14,7 +14,7 @@ from ...layout import Access
 from ...lower.context import Lowering, RuleTable
 from ...lower.shared import Buffer
 from . import lanes, waits
-from .offsets import Splitter
+from .offsets import THREAD_ID, Splitter
 from .operands import read_transposed
 
 rule = RuleTable()  # those that only CDNA has
@@ -23,7 +23,7 @@ SCOPES = {"cta": "workgroup", "gpu": "agent", "sys": ""}
 _ORDERINGS = {"relaxed": "monotonic", "acquire": "acquire", "release": "release", "acq_rel": "acq_rel"}
 _ATOMIC_KINDS = {"exch": "xchg"}  # the others have the same name in LLVM
 
-_THREAD_ID, _FIRST_LANE = "llvm.amdgcn.workitem.id.x", "llvm.amdgcn.readfirstlane"
+_FIRST_LANE = "llvm.amdgcn.readfirstlane"
 
 _PACKED = {
     f32: (arith.AddF, arith.SubF, arith.MulF, math.Fma),
@@ -85,8 +85,8 @@ class AmdLowering(Lowering):
         op = reg.op
         if op is None or op.region_fields or isinstance(op, llvm.Load):
             known = any(self._regs.get(value) == [reg] for value in self._scalars)
-        elif isinstance(op, llvm.Call) and (not op.is_pure or op.intrinsic in (_THREAD_ID, _FIRST_LANE)):
-            known = op.intrinsic in (_FIRST_LANE, "llvm.amdgcn.readlane")
+        elif isinstance(op, llvm.Call) and (not op.is_pure or op.intrinsic in (THREAD_ID, _FIRST_LANE)):
+            known = op.intrinsic == _FIRST_LANE
         else:
             known = (
                 depth > 0 and not has_effects(op) and all(self.is_uniform(x, depth - 1) for x in op.operands)
@@ -105,7 +105,7 @@ class AmdLowering(Lowering):
     # Ids, barriers and lanes.
 
     def read_thread_id(self) -> Value:
-        return self.code.pure_call(_THREAD_ID, [], i32)
+        return self.code.pure_call(THREAD_ID, [], i32)
 
     def program_id(self, axis: int) -> Value:
         return self.code.pure_call(f"llvm.amdgcn.workgroup.id.{'xyz'[axis]}", [], i32)

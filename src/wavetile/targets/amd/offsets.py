@@ -14,7 +14,7 @@ that are not negative and add up to less than 2^32; they then add up to the offs
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...ir import Value
 from ...ir.dialects import llvm
@@ -24,9 +24,11 @@ from ...lower.integers import Arithmetic
 
 Terms = dict[tuple[Value, ...], int]  # the coefficient of each product; that of () is the constant
 
+THREAD_ID = "llvm.amdgcn.workitem.id.x"
 CONSTANT_FIELD = 1 << 12
 _DEPTH = 24  # of the expressions that are looked into
 _MOST_TERMS = 16
+_MOST = (1 << 31) - 1
 _ADD, _SUB, _MUL = (llvm.BINARY[opcode] for opcode in ("add", "sub", "mul"))
 _RESIZES = tuple(llvm.CASTS[opcode] for opcode in ("sext", "zext", "trunc"))
 
@@ -47,26 +49,36 @@ class Splitter:
 
     def split(self, offsets: Sequence[Value], size: int, never_negative: bool) -> list[Offset]:
         """`offsets` count elements of `size` bytes. `never_negative` covers the masked ones too."""
+        sums = [self.terms(offset) for offset in offsets]
+        known = {frozenset(terms.items()) for terms in sums} if never_negative else set()
         anchors: dict[frozenset[object], Terms] = {}  # the first offset with each per-lane part
         parts = []
-        for offset in offsets:
-            terms = self.terms(offset)
-            lane = {factors: n for factors, n in terms.items() if not all(map(self.is_uniform, factors))}
-            low, high = self.bounds(lane)
-            if low < 0 or not self._fits(_sum(terms, lane, -1), high):
-                lane = anchors.setdefault(frozenset(lane.items()), terms)
-                if not never_negative or not self._fits(_sum(terms, lane, -1), 1 << 31):
-                    lane = terms
-            scalar = _sum(terms, lane, -1)
-            constant = scalar.pop((), 0) * size
-            scalar[()] = (constant - constant % CONSTANT_FIELD) // size
-            parts.append(Offset(self.build(lane, size), self.build(scalar, size), constant % CONSTANT_FIELD))
+        for terms in sums:
+            varying = {factors: n for factors, n in terms.items() if not all(map(self.is_uniform, factors))}
+            anchor = anchors.setdefault(frozenset(varying.items()), terms)
+            constant = terms.get((), 0) - anchor.get((), 0)
+            choices = [
+                (lane, field)
+                for lane, rest in ((varying, terms.get((), 0)), (anchor, constant))
+                for field in (rest % (CONSTANT_FIELD // size), 0)
+            ]
+            choices.append((_sum(terms, {(): constant}, -1), constant % (CONSTANT_FIELD // size)))
+            lane, field = next((each for each in choices if self._adds_up(terms, *each, known)), (terms, 0))
+            scalar = _sum(_sum(terms, lane, -1), {(): field}, -1)
+            parts.append(Offset(self.build(lane, size), self.build(scalar, size), field * size))
         return parts
 
-    def _fits(self, scalar: Terms, lane_high: int) -> bool:
-        low, high = self.bounds({factors: n for factors, n in scalar.items() if factors})
-        constant = scalar.get((), 0)
-        return low >= 0 and constant >= 0 and lane_high + high + constant < 1 << 32
+    def _adds_up(self, terms: Terms, lane: Terms, field: int, known: set[frozenset[Any]]) -> bool:
+        """Whether `lane`, `field` and the rest of `terms` are fit to be parts. `known` are not negative."""
+        before_field = _sum(terms, {(): field}, -1)
+        low, high = self.bounds(_sum(before_field, lane, -1))
+        lane_low, lane_high = self.bounds(lane)
+        if frozenset(lane.items()) in known:
+            lane_low, lane_high = 0, min(lane_high, _MOST) if lane_low >= 0 else _MOST
+        # Where the per-lane part is zero in thread 0, the scalar part is that thread's offset.
+        if frozenset(before_field.items()) in known and all(any(map(_is_zero_at_first, f)) for f in lane):
+            return lane_low >= 0 and lane_high <= _MOST
+        return lane_low >= 0 and low >= 0 and lane_high + high + field < 1 << 32
 
     def terms(self, value: Value, depth: int = _DEPTH) -> Terms:
         """An integer of 32 bits or more, modulo 2^32."""
@@ -114,6 +126,17 @@ class Splitter:
                 product = code.mul(product, code.resize(factor, i32, signed=True))
             total = code.add(total, code.mul(product, terms[factors] * scale))
         return total
+
+
+def _is_zero_at_first(value: Value, depth: int = 6) -> bool:
+    """Whether thread 0 is known to hold zero."""
+    op, opcode = value.op, getattr(value.op, "opcode", None)
+    if getattr(op, "intrinsic", None) == THREAD_ID:
+        return True
+    if not depth or opcode not in ("and", "mul", "lshr", "add", "xor", "or", "zext"):
+        return False
+    zeros = [_is_zero_at_first(operand, depth - 1) for operand in op.operands]
+    return any(zeros) if opcode in ("and", "mul") else zeros[0] if opcode == "lshr" else all(zeros)
 
 
 def _collect(terms: Iterable[tuple[tuple[Value, ...], int]]) -> Terms:
