@@ -35,7 +35,9 @@ class Facts:
 
     def __init__(self, function: tt.Func) -> None:
         self.function = function
-        self.sources: dict[Value, list[Value]] = {}  # what flows into a block's argument, or a region's result
+        self.sources: dict[
+            Value, list[Value]
+        ] = {}  # what flows into a block's argument, or a region's result
         self._known: dict[Value, Known] = {}
         self._wraps: dict[Op, bool] = {}
         self._assumed: dict[Value, list[Assumption]] = {}
@@ -168,7 +170,9 @@ class Facts:
         self._block(op.body, [index, *self._enter(op.carried, op.inits)])
         results = []
         bounds = self._induction.bounds(op)
-        for n, (arg, init, last) in enumerate(zip(op.carried, op.inits, op.body.terminator.values, strict=True)):
+        for n, (arg, init, last) in enumerate(
+            zip(op.carried, op.inits, op.body.terminator.values, strict=True)
+        ):
             self._come_round(arg, init, last, bounds[n])
             self.sources[op.results[n]] = [init, last]
             results.append(either(self.known(init), self.known(last), arg.type))

@@ -21,7 +21,9 @@ _DEPTH = 6  # how many additions are followed from a yield back to a carried val
 class Induction:
     def __init__(self, range_of: Callable[[Value], Interval]) -> None:
         self.range_of = range_of
-        self.gains: dict[Value, tuple[Value, Interval]] = {}  # a loop's result: its initial value, and the gain
+        self.gains: dict[
+            Value, tuple[Value, Interval]
+        ] = {}  # a loop's result: its initial value, and the gain
 
     def bounds(self, loop: scf.For) -> list[Interval | None]:
         """For each carried value, its range in the body; None if it does not simply accumulate."""

@@ -79,7 +79,7 @@ def transfer(op: Op, operands: Sequence[Known]) -> tuple[Known, bool]:
         return _arithmetic(op, name, operands[0], operands[-1])
     if rule := _RULES.get(op.__class__):
         return rule(op, *operands), False
-    if op.elementwise and type.shape and (op.pure or isinstance(op, tt.Load) and not op.is_volatile):
+    if op.elementwise and type.shape and (op.pure or (isinstance(op, tt.Load) and not op.is_volatile)):
         tiles = [known.axes for known, v in zip(operands, op.operands, strict=True) if v.type.shape]
         equal = tuple(Axis(1, 1, min(a.constancy for a in along)) for along in zip(*tiles, strict=True))
         return Known(unknown(type).range, equal or unknown(type).axes), True
@@ -201,7 +201,9 @@ def _splat(op: tt.Splat, src: Known) -> Known:
 @_rule(tt.Broadcast)
 def _broadcast(op: tt.Broadcast, src: Known) -> Known:
     lengths = zip(src.axes, op.src.type.shape, op.result.type.shape, strict=True)
-    return Known(src.range, tuple(a if old == new else Axis(1, a.divisibility, new) for a, old, new in lengths))
+    return Known(
+        src.range, tuple(a if old == new else Axis(1, a.divisibility, new) for a, old, new in lengths)
+    )
 
 
 @_rule(tt.ExpandDims)
@@ -297,6 +299,11 @@ def with_hints(known: Known, type: Type, attrs: dict[str, Any]) -> Known:
         axes.hinted(axis, length, unit_of(type), *promised)
         for axis, length, *promised in zip(known.axes, shape, *hints, strict=True)
     ]
+    if any(axis.apparent for axis in along):  # users write (16, 16) and mean the start of each row
+        along = [
+            new if new.apparent else new._replace(divisibility=old.divisibility)
+            for old, new in zip(known.axes, along, strict=True)
+        ]
     return Known(known.range, tuple(along))
 
 

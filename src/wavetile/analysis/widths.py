@@ -99,7 +99,9 @@ def limits(facts: Facts, op: Any, axis: int, width: int) -> list[Limit]:
     pending = [Limit("counts", _addresses(op), axis)]
     if isinstance(op, BUFFER_ACCESSES):
         pending.append(Limit("multiple", op.offsets, axis, width))
-    pending.append(Limit("multiple", op.ptr, axis if op.ptr.type.shape else None, width * unit_of(op.ptr.type)))
+    pending.append(
+        Limit("multiple", op.ptr, axis if op.ptr.type.shape else None, width * unit_of(op.ptr.type))
+    )
     if (mask := getattr(op, "mask", None)) is not None:
         pending.append(Limit("constant", mask, axis))
     search = _Search(facts, width)
@@ -277,7 +279,9 @@ def _explain(limit: Limit, is_argument: bool) -> str:
             advice = "pad it to one" if is_argument else "if it is, say so with `tl.multiple_of`"
             return f"{name} is not known to be a multiple of {factor}; {advice}"
         case "inclusive":
-            return f"the mask, {name}, includes its bound, so it can change inside a vector; write it as `i < n`"
+            return (
+                f"the mask, {name}, includes its bound, so it can change inside a vector; write it as `i < n`"
+            )
         case "constant":
             return f"{name} can differ between neighbours; if it cannot, say so with `tl.max_constancy`"
         case "sign":

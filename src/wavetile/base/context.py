@@ -20,6 +20,7 @@ class Context:
     budget: int | None = None  # bytes of shared memory to fit into; `wavetile opt` has no limit
     stage_limit: int | None = None  # set when a pipeline of more stages did not fit
     programs_per_block: int = 1
+    spans: dict[Any, tuple[int, int]] = field(default_factory=dict)  # of sums of offsets, as the launch found
     notes: list[Note] = field(default_factory=list)
     messages: list[dict[str, Any]] = field(default_factory=list)  # see Binary.messages
 

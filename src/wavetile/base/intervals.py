@@ -150,6 +150,11 @@ def equal(a: Interval, b: Interval, bits: int = 0) -> Interval:
     return bit_and(at_most(a, b), at_most(b, a), 1)
 
 
+def widen(a: Interval, b: Interval, bits: int = 0) -> Interval:
+    """`a`, with or without `b` added."""
+    return a[0] + min(b[0], 0), a[1] + max(b[1], 0)
+
+
 def counter(lower: Interval, upper: Interval, step: Interval) -> Interval:
     """The index of a loop, whose step is positive. If the loop cannot run, any answer is right."""
     last = upper[1] - 1
@@ -199,4 +204,5 @@ RULES: dict[str, Rule] = {
     "extui": lambda a, b, bits: unsigned(a, bits),
     "trunci": lambda a, b, bits: a,
     "hull": hull,
+    "widen": widen,
 }

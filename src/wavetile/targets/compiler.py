@@ -22,14 +22,27 @@ from ..ir.types import Tile
 from ..lower import lower
 from ..passes.allocate_shared import allocate_shared
 from ..passes.assign_layouts import assign_layouts
+from ..passes.check_overflow import check_overflow
+from ..passes.choose_warps import choose_warps
+from ..passes.pack_programs import pack_programs
 from ..passes.place_barriers import place_barriers
 from ..passes.simplify import simplify
 from ..passes.specialize import ask, specialize
+from ..passes.split_pointers import split_pointers
 from . import get_target
 from .backend import Backend, Pass
 
 CANONICAL = (Pass(simplify),)
-BEFORE_LAYOUTS = (Pass(simplify), Pass(assign_layouts), Pass(simplify))
+BEFORE_LAYOUTS = (
+    Pass(simplify),
+    Pass(check_overflow),
+    Pass(pack_programs, optional=True),
+    Pass(split_pointers, optional=True),
+    Pass(simplify),
+    Pass(choose_warps, optional=True),
+    Pass(assign_layouts),
+    Pass(simplify),
+)
 # Then come the target's `tile_passes`. IR that arrives with layouts has been through all of these.
 SHARED_MEMORY = (Pass(allocate_shared), Pass(place_barriers))
 
@@ -37,11 +50,12 @@ SHARED_MEMORY = (Pass(allocate_shared), Pass(place_barriers))
 def prepare(module: Module, target: str, options: Options) -> Questions:
     """Simplify the module in place, and say what a launch should be asked."""
     context = _context(target, options)
-    if not _has_layouts(module):
+    has_layouts = _has_layouts(module)
+    if not has_layouts:
         module.attrs |= {"ttg.num-warps": options.num_warps, "ttg.threads-per-warp": context.target.warp_size}
     _check_block(module, context)
     run_passes(CANONICAL, module, context)
-    return ask(module, context)
+    return Questions() if has_layouts and "wt.guard" not in module.attrs else ask(module, context)
 
 
 def compile_module(module: Module, target: str, options: Options, answers: tuple[int, ...] | None) -> Binary:
@@ -54,8 +68,7 @@ def compile_module(module: Module, target: str, options: Options, answers: tuple
         run_passes(SHARED_MEMORY, module, context)
     else:
         asm["ttir"] = ir.to_text(module, locations=True)
-        if answers is not None:
-            specialize(module, context, answers)
+        specialize(module, context, answers)
         run_passes(BEFORE_LAYOUTS, module, context)
         if context.programs_per_block > 1:
             module.attrs["wt.programs-per-block"] = context.programs_per_block

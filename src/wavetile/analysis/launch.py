@@ -1,0 +1,97 @@
+"""Which integers a launch can bound before the kernel runs, and the steps that bound them.
+
+They are those computed from arguments, program ids and loop indices. A value from elsewhere, such as a load,
+takes part only if the code itself keeps it small. See `base.questions` for the steps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..base.questions import Questions, Row, inputs
+from ..ir import Op, Value
+from ..ir.dialects import arith, scf, tt
+from ..ir.types import Pointer
+from .facts import Facts
+from .transfer import interval_rule, is_integer
+
+_SMALL = 1 << 24  # a static range wider than this would only make every answer "no"
+
+
+class LaunchProgram:
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.steps: list[Row] = []
+        self.step_of: dict[Value, int] = {}
+        self.per_program: set[int] = set()  # the steps that depend on the grid
+        self._positions: dict[Row, int] = {}
+        function = facts.function
+        for n, (arg, attrs) in enumerate(zip(function.body.args, function.arg_attrs, strict=True)):
+            source, *place = attrs.get("wt.parameter", f"value:{n}").split(":")
+            is_number = not arg.type.shape and (is_integer(arg.type) or isinstance(arg.type, Pointer))
+            if source == "value" and is_number and not attrs.get("wt.no_specialize"):
+                self.step_of[arg] = self.add("argument", int(place[0]), arg.type.bits)
+        self._walk(function.body.ops)
+
+    def add(self, *step: Any) -> int:
+        if (position := self._positions.get(step)) is None:
+            position = self._positions[step] = len(self.steps)
+            self.steps.append(step)
+            if step[0] in ("program", "programs") or not self.per_program.isdisjoint(inputs(step)):
+                self.per_program.add(position)
+        return position
+
+    def step(self, value: Value) -> int | None:
+        if value in self.step_of:
+            return self.step_of[value]
+        low, high = self.facts.range(value)
+        return self.add("constant", low, high) if high - low < _SMALL else None
+
+    def _walk(self, ops: Sequence[Op]) -> None:
+        for op in ops:
+            if isinstance(op, scf.For):
+                self._define(op.index, "counter", [op.lower, op.upper, op.step])
+            if isinstance(op, scf.For | scf.If | scf.While):
+                for block in op.blocks:
+                    self._walk(block.ops)
+            for n, result in enumerate(op.results):
+                if is_integer(result.type):
+                    self._result(op, n)
+
+    def _result(self, op: Op, n: int) -> None:
+        result = op.results[n]
+        if rule := interval_rule(op):
+            operands = op.operands
+            wrap_to = result.type.scalar.bits if self.facts.wraps(op) else 0
+            self._define(result, rule, [operands[0], operands[-1]], operands[0].type.scalar.bits, wrap_to)
+        elif isinstance(op, tt.View) and op.src in self.step_of:
+            self.step_of[result] = self.step_of[op.src]
+        elif isinstance(op, tt.ProgramId | tt.NumPrograms):
+            self.step_of[result] = self.add(
+                "program" if isinstance(op, tt.ProgramId) else "programs", op.axis
+            )
+        elif isinstance(op, arith.Select):
+            self._define(result, "hull", [op.if_true, op.if_false], 0, 0)
+        elif isinstance(op, scf.If):
+            self._define(result, "hull", [block.terminator.values[n] for block in op.blocks], 0, 0)
+
+    def _define(self, value: Value, name: str, operands: list[Value], *numbers: int) -> None:
+        if any(operand in self.step_of for operand in operands):
+            steps = [self.step(operand) for operand in operands]
+            if None not in steps:
+                self.step_of[value] = self.add(name, *steps, *numbers)
+
+    def questions(self, rows: Sequence[Row], is_guard: bool = False) -> Questions:
+        """These questions, with only the steps that they need."""
+        needed = {row[1] for row in rows}
+        for position in reversed(range(len(self.steps))):
+            if position in needed:
+                needed.update(inputs(self.steps[position]))
+        moved = {old: new for new, old in enumerate(sorted(needed))}
+        steps = []
+        for old in moved:
+            name, *rest = self.steps[old]
+            reads = [moved[position] for position in inputs(self.steps[old])]
+            steps.append((name, *reads, *rest[len(reads) :]))
+        return Questions(tuple(steps), tuple((name, moved[n], *rest) for name, n, *rest in rows), is_guard)

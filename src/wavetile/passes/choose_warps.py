@@ -1,0 +1,107 @@
+"""Improves on `num_warps` where it is far off, for kernels without dots.
+
+Any number of warps computes the same tiles, so the choice is about registers and bytes in flight. A thread that
+holds too much spills, and one with less than a full vector to move wastes the memory system. Near misses are left
+alone: the user may have tuned them.
+"""
+
+from __future__ import annotations
+
+from ..analysis import Facts
+from ..analysis.memory_order import depends_on_threads
+from ..analysis.transfer import unit_of
+from ..base.context import Context
+from ..ir import Block, Module, Op, Value
+from ..ir.dialects import arith, scf, tt
+from ..ir.types import Tile, i1
+
+_REGISTERS_PER_LANE = 2048  # shared by a block's warps: four register files of 512
+_MOST_REGISTERS = 255  # for one thread
+_OVERHEAD = 24  # registers for addresses, masks and temporaries
+_COMFORTABLE = 128  # registers of tile data in a thread; with more, too few warps are resident
+_VECTOR_BYTES = 16
+_FEWEST_WARPS = 4  # when lowering
+
+_HAVE_OWN_LAYOUT = (tt.Dot, tt.DotScaled, tt.DescriptorLoad, tt.DescriptorStore, tt.DescriptorReduce)
+
+
+def choose_warps(module: Module, context: Context) -> None:
+    function, options = module.kernel, context.options
+    if options.binding_hints or options.sanitize or options.maxnreg or context.programs_per_block > 1:
+        return
+    ops = list(function.walk())
+    accesses = [op for op in ops if isinstance(op, tt.Load | tt.Store) and op.ptr.type.shape]
+    if not accesses or any(isinstance(op, _HAVE_OWN_LAYOUT) for op in ops) or depends_on_threads(function):
+        return
+    given, lanes = module.num_warps, module.warp_size
+
+    def excess(warps: int, registers: float) -> float:
+        """How many registers a thread has too many."""
+        available = min(_REGISTERS_PER_LANE // warps, _MOST_REGISTERS) - _OVERHEAD
+        return max(registers / (warps * lanes) - min(available, _COMFORTABLE), 0)
+
+    warps, registers = given, _peak_registers(function.body, _data(ops), set())
+    if excess(given, registers):
+        registers *= _share_in_use(accesses, Facts(function))
+        candidates = [1 << n for n in range(context.target.max_warps.bit_length())]
+        warps = min(candidates, key=lambda n: (excess(n, registers) * n, abs(n - given)))
+        reason = f"each thread would hold {registers / (given * lanes):.0f} registers of tiles"
+    elif not any(isinstance(op, scf.For) for op in ops):
+        largest = max(op.ptr.type.size * unit_of(op.ptr.type) for op in accesses)
+        while warps > _FEWEST_WARPS and largest < warps * lanes * _VECTOR_BYTES:
+            warps //= 2
+        warps = given if excess(warps, registers) else warps
+        reason = f"the largest access would give each thread under {_VECTOR_BYTES} bytes"
+    if warps != given:
+        module.attrs["ttg.num-warps"] = warps
+        context.note(
+            "hint", function.loc, f"{warps} warps in place of {given}, because {reason}", num_warps=warps
+        )
+
+
+def _data(ops: list[Op]) -> dict[Value, float]:
+    """The registers that each tile of data takes in a whole block. Indices and masks are recomputed instead."""
+    sizes: dict[Value, float] = {}
+    loaded: set[Value] = set()
+    for op in ops:
+        if isinstance(op, tt.Load | scf.For | scf.If) or not loaded.isdisjoint(op.operands):
+            values = [*op.results, *getattr(op, "carried", ())]
+            loaded.update(values)
+            for value in values:
+                if isinstance(value.type, Tile) and value.type.element is not i1:
+                    is_copy = isinstance(op, tt.Splat | tt.Broadcast)
+                    sizes[value] = 0 if is_copy else value.type.size * value.type.element.bits / 32
+    return sizes
+
+
+def _peak_registers(block: Block, sizes: dict[Value, float], live_after: set[Value]) -> float:
+    live = set(live_after)
+    peak = 0.0
+    for op in reversed(block.ops):
+        live.difference_update(op.results)
+        if isinstance(op, scf.For | scf.If):
+            peak = max(peak, *(_peak_registers(inner, sizes, live) for inner in op.blocks))
+            inside = {
+                value for inner in op.walk() for value in (*inner.results, *getattr(inner, "carried", ()))
+            }
+            live.update(v for inner in op.walk() for v in inner.operands if v in sizes and v not in inside)
+        live.update(operand for operand in op.operands if operand in sizes)
+        # Between two elementwise ops a tile need never be whole: each element goes through both in turn.
+        if not op.elementwise or not op.pure:
+            peak = max(peak, sum(sizes[value] for value in live))
+    return peak
+
+
+def _share_in_use(accesses: list[tt.Load | tt.Store], facts: Facts) -> float:
+    """How much of the largest tiles the masks `arange < n` leave. Lowering gives no registers to the rest."""
+    size = max(op.ptr.type.size for op in accesses)
+    shares = []
+    for op in accesses:
+        match op.mask and op.mask.op:
+            case _ if op.ptr.type.size < size:
+                pass
+            case arith.CmpI("slt", index, bound) if isinstance(index.op, tt.MakeRange):
+                shares.append(min(facts.range(bound)[1] - index.op.start, size) / size)
+            case _:
+                return 1
+    return max(*shares, 0)

@@ -1,0 +1,187 @@
+"""Runs several programs in one block, when each has too little to do.
+
+A GPU starts only so many blocks a second, and a program that moves a few hundred bytes is over sooner than that.
+So block `b` takes the programs `b * P ... b * P + P - 1`: the program id becomes a tile of P, and every value that
+depends on it gains a leading axis of P. A row's softmax thus becomes the softmax of P rows, on axis 1.
+
+The last block may have programs to spare. They repeat the grid's last program, so they load only what it loads and
+whatever is known of its values holds of theirs; only their stores are masked off. A branch that programs take
+differently, such as an early return, runs both ways with its accesses masked.
+
+Only kernels without loops are packed. A program that loops has plenty to do, and its grid may be small.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..analysis.memory_order import depends_on_threads
+from ..analysis.transfer import HINTS, unit_of
+from ..base.context import Context
+from ..ir import Block, Builder, Module, Op, Value
+from ..ir.dialects import arith, llvm, scf, tt
+from ..ir.types import Tile, Type, i1, i32
+from .dead_code import is_pure
+from .folds import may_be_undefined
+
+_WARPS = 4
+_BYTES_PER_THREAD = 32  # of the largest access
+_ELEMENTS_PER_THREAD = 32  # of the largest tile, at most
+_FEWEST, _MOST = 4, 128  # programs in a block
+
+_PACKABLE = (
+    *(arith.Constant, tt.MakeRange, tt.NumPrograms, tt.View, tt.Join, tt.Gather, tt.Reduce, tt.Scan),
+    *(tt.Store, scf.If, scf.Yield, llvm.Assume, tt.ReduceReturn, tt.ScanReturn, tt.Return),
+)
+
+
+def pack_programs(module: Module, context: Context) -> None:
+    function = module.kernel
+    if context.options.binding_hints or context.options.sanitize:
+        return
+    ops = [op for top in function.body.ops for op in top.walk()]
+    accesses = [op.ptr.type.size * unit_of(op.ptr.type) for op in ops if isinstance(op, tt.Load | tt.Store)]
+    if not accesses or not any(isinstance(op, tt.ProgramId) for op in ops):
+        return
+    threads, largest = _WARPS * module.warp_size, max(result.type.size for op in ops for result in op.results)
+    count = min(
+        threads * _BYTES_PER_THREAD // max(accesses), threads * _ELEMENTS_PER_THREAD // largest, _MOST
+    )
+    if count < _FEWEST or not all(map(_is_packable, ops)) or depends_on_threads(function):
+        return
+    count = 1 << count.bit_length() - 1
+    _Packer(function, count)
+    message = (
+        f"{count} programs share each block of {_WARPS} warps, in place of one program on {module.num_warps}, "
+        f"because a program's largest access is only {max(accesses)} bytes"
+    )
+    context.note("hint", function.loc, message, programs_per_block=count, num_warps=_WARPS)
+    context.programs_per_block, module.attrs["ttg.num-warps"] = count, _WARPS
+
+
+def _is_packable(op: Op) -> bool:
+    match op:
+        case tt.ProgramId(axis):
+            return axis == 0  # with more axes, the first may be too short to fill a block
+        case tt.Load():
+            return not op.is_volatile
+        case scf.If():
+            return not any(may_be_undefined(inner) for inner in op.walk())
+        case tt.Reduce() | tt.Scan():
+            inside = {*op.combiner.args, *(v for inner in op.combiner.walk() for v in inner.results)}
+            used = (operand for inner in op.combiner.walk() for operand in inner.operands)
+            return all(v in inside or isinstance(v.op, arith.Constant) for v in used)
+    return isinstance(op, _PACKABLE) or (op.elementwise and is_pure(op))
+
+
+class _Packer:
+    def __init__(self, function: tt.Func, count: int) -> None:
+        self.count = count
+        self.packed: dict[Value, Value] = {}  # each value that differs between programs, with its new axis
+        self.programs = Value(i32, name="programs")
+        function.body.args.append(self.programs)
+        function.arg_attrs.append({"wt.parameter": "grid:0:0", "wt.range": (1, 2**31 - 1)})
+
+        code = self.code = Builder(loc=function.loc)
+        exact = {"wt.no_wrap": True}
+        first = code(arith.MulI(code(tt.ProgramId(0)), code.constant(count, i32), attrs=dict(exact)))
+        others = code(arith.SubI(code(arith.SubI(self.programs, first)), code.constant(1, i32)))
+        others.op.attrs["wt.range"] = (0, 2**31 - 2)
+        place, last = code(tt.MakeRange(0, count)), self.lifted(others)
+        self.exists = code(arith.CmpI("sle", place, last))
+        self.program_id = code(arith.AddI(self.lifted(first), code(arith.MinSI(place, last)), attrs=exact))
+        self.same: dict[Value, Value] = {}  # uniform values that have been replaced
+        self.run(function.body.ops, None)
+        function.body.ops = code.ops
+
+    def wider(self, type: Type) -> Tile:
+        return Tile((self.count, *type.shape), type.scalar)
+
+    def lifted(self, value: Value) -> Value:
+        if value in self.packed:
+            return self.packed[value]
+        if not value.type.shape:
+            return self.code(tt.Splat(value, type=self.wider(value.type)))
+        return self.code(tt.Broadcast(self.code(tt.ExpandDims(value, 0)), type=self.wider(value.type)))
+
+    def spread(self, each: Value, shape: tuple[int, ...]) -> Value:
+        """One value for each program, repeated over a tile of `shape` for each."""
+        for axis in range(len(shape)):
+            each = self.code(tt.ExpandDims(each, axis + 1))
+        return self.code(tt.Broadcast(each, type=Tile((self.count, *shape), each.type.scalar)))
+
+    def both(self, a: Value | None, b: Value) -> Value:
+        return self.code(arith.AndI(a, b)) if a else b
+
+    def run(self, ops: list[Op], active: Value | None) -> None:
+        """`active` says which programs have come this way; None, that all have."""
+        for op in ops:
+            self.code.loc = op.loc
+            op.remap(self.same)
+            is_access = isinstance(op, tt.Load | tt.Store)
+            if isinstance(op, tt.ProgramId):
+                self.packed[op.result] = self.program_id
+            elif isinstance(op, tt.NumPrograms) and op.axis == 0:
+                self.same[op.result] = self.programs
+            elif isinstance(op, scf.If):
+                self.branch(op, active)
+            elif isinstance(op, llvm.Assume) and (active or op.condition in self.packed):
+                continue
+            elif (is_access and active) or any(operand in self.packed for operand in op.operands):
+                self.packed.update(zip(op.results, self.pack(op, active), strict=True))
+            else:
+                self.code.add(op)
+
+    def branch(self, op: scf.If, active: Value | None) -> None:
+        code, sides = self.code, []
+        if op.condition not in self.packed and not op.results:
+            for block in op.blocks:
+                ops, block.ops = block.ops, []
+                with code.inside(block):
+                    self.run(ops, active)
+            code.add(op)
+            return
+        taken = self.lifted(op.condition)
+        skipped = code(arith.XOrI(taken, code.constant(1, self.wider(i1))))
+        for block, condition in zip(op.blocks, (taken, skipped), strict=False):
+            self.run(block.ops[:-1], self.both(active, condition))
+            sides.append(self.results_of(block))
+        for result, *values in zip(op.results, *sides, strict=True):
+            self.packed[result] = code(arith.Select(self.spread(taken, result.type.shape), *values))
+
+    def results_of(self, block: Block) -> list[Value]:
+        return [self.lifted(self.same.get(value, value)) for value in block.terminator.values]
+
+    def pack(self, op: Op, active: Value | None) -> list[Value]:
+        new: Any = op.clone({operand: self.lifted(operand) for operand in op.operands})
+        for result in new.results:
+            result.type = self.wider(result.type)
+        match op:
+            case tt.Splat():
+                new = self.spread(new.src, op.result.type.shape).op
+                new.attrs, new.result.name = dict(op.attrs), op.result.name
+            case tt.Unsplat() | tt.Reshape():
+                new = self.code.add(tt.Reshape(new.src, type=new.result.type, attrs=new.attrs))
+            case _:
+                self.adjust(new, op, active)
+                self.code.add(new)
+        for hint in set(HINTS) & new.attrs.keys():
+            amounts = new.attrs[hint] if isinstance(new.attrs[hint], tuple) else (new.attrs[hint],)
+            if op.result.type.shape:
+                new.attrs[hint] = (1, *amounts)
+            elif hint != "tt.divisibility":
+                del new.attrs[hint]
+        return new.results
+
+    def adjust(self, new: Any, op: Op, active: Value | None) -> None:
+        match op:
+            case tt.ExpandDims() | tt.Reduce() | tt.Scan() | tt.Gather():
+                new.axis += 1
+            case tt.Trans(_, order):
+                new.order = (0, *(axis + 1 for axis in order))
+            case arith.Select(condition) if not condition.type.shape:
+                new.condition = self.spread(new.condition, op.result.type.shape)
+            case tt.Load(ptr) if active:
+                new.mask = self.both(new.mask, self.spread(active, ptr.type.shape))
+            case tt.Store(ptr):
+                new.mask = self.both(new.mask, self.spread(self.both(active, self.exists), ptr.type.shape))
