@@ -2,20 +2,42 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
+from ..checks import Integer, Kind, has_results, has_type, holds, require
 from ..core import Op, Value, op
-from ..types import Type, i1
+from ..syntax import Key, Keys, choices
+from ..types import Float, Index, Int, Tile, Type, Vector, i1
 
 
 @op("arith.constant", pure=True)
 class Constant(Op):
-    """A number, which fills a tile; or a tuple of every element. Integers are kept signed, and i1 as 0 or 1."""
+    """A number, which fills a tile, or a tuple of every element. Integers are signed; i1 is 0 or 1."""
 
     value: Any
 
     def infer(self) -> None:
         return None
+
+    def verify(self) -> None:
+        verify_constant(self)
+
+
+def verify_constant(op: Any) -> None:
+    has_results(op, 1)
+    type = op.result.type
+    element = holds(op, op.result, Int | Index | Float, "its result")
+    numbers = op.value if isinstance(op.value, tuple) else [op.value]
+    if isinstance(op.value, tuple):
+        count = type.length if isinstance(type, Vector) else type.size
+        require(op, isinstance(type, Tile | Vector) and len(numbers) == count, "needs one number per element")
+    for number in numbers:
+        if isinstance(element, Float):
+            require(op, isinstance(number, float), f"of a float type needs a float, not {number!r}")
+        else:
+            low, high = (0, 2) if element is i1 else (-1 << element.bits - 1, 1 << element.bits - 1)
+            if not (isinstance(number, int) and low <= number < high):
+                raise op.error(f"needs an integer from {low} to {high - 1}, not {number!r}")
 
 
 def constant_of(value: Value | None) -> Any:
@@ -29,15 +51,30 @@ def constant_of(value: Value | None) -> Any:
 
 
 @op(pure=True, elementwise=True)
-class Unary(Op):
+class Uniform(Op):
+    """Operands and result are of one type."""
+
+    takes: ClassVar[Kind] = Float
+
+    def infer(self) -> Type:
+        return self.operands[0].type
+
+    def verify(self) -> None:
+        holds(self, self.result, self.takes, "its result")
+        for operand in self.operands:
+            has_type(self, operand, self.result.type, "each operand")
+
+
+@op(syntax="$src attr-dict : type($result)")
+class Unary(Uniform):
     src: Value
 
     def infer(self) -> Type:
         return self.src.type
 
 
-@op(pure=True, elementwise=True)
-class Binary(Op):
+@op(syntax="$lhs, $rhs attr-dict : type($result)")
+class Binary(Uniform):
     lhs: Value
     rhs: Value
 
@@ -45,22 +82,49 @@ class Binary(Op):
         return self.lhs.type
 
 
-@op(pure=True, elementwise=True)
+class IntUnary(Unary):
+    takes = Integer
+
+
+class IntBinary(Binary):
+    takes = Integer
+
+
+@op(syntax="$src attr-dict : type($src) to type($result)", pure=True, elementwise=True)
 class Cast(Op):
+    converts: ClassVar[tuple[Kind, str, Kind]]  # from what, "wider", "narrower", "as wide" or "", and to what
     src: Value
 
     def infer(self) -> None:
         return None
 
+    def verify(self) -> None:
+        source, width, result = self.converts
+        before = holds(self, self.src, source, "its source").bits
+        after = holds(self, self.result, result, "its result").bits
+        change = "wider" if after > before else "narrower" if after < before else "as wide"
+        require(
+            self, width in ("", change), f"goes from {before} to {after} bits, but its result must be {width}"
+        )
 
-@op(pure=True, elementwise=True)
+
+INT_PREDICATES = choices("eq ne slt sle sgt sge ult ule ugt uge")
+FLOAT_PREDICATES = choices("false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true")
+
+
+@op(syntax="$predicate, $lhs, $rhs attr-dict : type($lhs)", pure=True, elementwise=True)
 class Compare(Op):
+    takes: ClassVar[Kind]
     predicate: str  # MLIR's keyword: slt, uge, oeq, une, ...
     lhs: Value
     rhs: Value
 
     def infer(self) -> Type:
         return self.lhs.type.with_element(i1)
+
+    def verify(self) -> None:
+        holds(self, self.lhs, self.takes, "its operands")
+        has_type(self, self.rhs, self.lhs.type, "both operands")
 
 
 @op("arith.select", pure=True, elementwise=True)
@@ -74,13 +138,22 @@ class Select(Op):
     def infer(self) -> Type:
         return self.if_true.type
 
+    def verify(self) -> None:
+        has_results(self, 1)
+        require(self, holds(self, self.condition, Int, "its condition") is i1, "needs a condition of i1")
+        has_type(self, self.if_false, self.if_true.type, "both choices")
+
 
 @op("arith.cmpi")
-class CmpI(Compare): ...
+class CmpI(Compare):
+    takes = Integer
+    keys: ClassVar[Keys] = {"predicate": Key(choices=INT_PREDICATES)}
 
 
 @op("arith.cmpf")
-class CmpF(Compare): ...
+class CmpF(Compare):
+    takes = Float
+    keys: ClassVar[Keys] = {"predicate": Key(choices=FLOAT_PREDICATES)}
 
 
 @op("arith.negf")
@@ -88,71 +161,79 @@ class NegF(Unary): ...
 
 
 @op("arith.addi")
-class AddI(Binary): ...
+class AddI(IntBinary): ...
 
 
 @op("arith.subi")
-class SubI(Binary): ...
+class SubI(IntBinary): ...
 
 
 @op("arith.muli")
-class MulI(Binary): ...
+class MulI(IntBinary): ...
 
 
 @op("arith.divsi")
-class DivSI(Binary): ...
+class DivSI(IntBinary): ...
 
 
 @op("arith.divui")
-class DivUI(Binary): ...
+class DivUI(IntBinary): ...
+
+
+@op("arith.ceildivsi")
+class CeilDivSI(IntBinary): ...
+
+
+@op("arith.ceildivui")
+class CeilDivUI(IntBinary): ...
 
 
 @op("arith.remsi")
-class RemSI(Binary): ...
+class RemSI(IntBinary): ...
 
 
 @op("arith.remui")
-class RemUI(Binary): ...
+class RemUI(IntBinary): ...
 
 
 @op("arith.andi")
-class AndI(Binary): ...
+class AndI(IntBinary): ...
 
 
 @op("arith.ori")
-class OrI(Binary): ...
+class OrI(IntBinary): ...
 
 
 @op("arith.xori")
-class XOrI(Binary): ...
+class XOrI(IntBinary): ...
 
 
 @op("arith.shli")
-class ShLI(Binary): ...
+class ShLI(IntBinary): ...
 
 
 @op("arith.shrsi")
-class ShRSI(Binary): ...
+class ShRSI(IntBinary): ...
 
 
 @op("arith.shrui")
-class ShRUI(Binary): ...
+class ShRUI(IntBinary): ...
 
 
 @op("arith.minsi")
-class MinSI(Binary): ...
+class MinSI(IntBinary): ...
 
 
 @op("arith.minui")
-class MinUI(Binary): ...
+class MinUI(IntBinary): ...
 
 
 @op("arith.maxsi")
-class MaxSI(Binary): ...
+class MaxSI(IntBinary): ...
 
 
 @op("arith.maxui")
-class MaxUI(Binary): ...
+class MaxUI(IntBinary): ...
 
 
 @op("arith.addf")
@@ -192,40 +273,55 @@ class MaximumF(Binary): ...
 
 
 @op("arith.extsi")
-class ExtSI(Cast): ...
+class ExtSI(Cast):
+    converts = Int, "wider", Int
 
 
 @op("arith.extui")
-class ExtUI(Cast): ...
+class ExtUI(Cast):
+    converts = Int, "wider", Int
 
 
 @op("arith.trunci")
-class TruncI(Cast): ...
+class TruncI(Cast):
+    converts = Int, "narrower", Int
 
 
 @op("arith.extf")
-class ExtF(Cast): ...
+class ExtF(Cast):
+    converts = Float, "wider", Float
 
 
 @op("arith.truncf")
-class TruncF(Cast): ...
+class TruncF(Cast):
+    converts = Float, "narrower", Float
 
 
 @op("arith.sitofp")
-class SIToFP(Cast): ...
+class SIToFP(Cast):
+    converts = Int, "", Float
 
 
 @op("arith.uitofp")
-class UIToFP(Cast): ...
+class UIToFP(Cast):
+    converts = Int, "", Float
 
 
 @op("arith.fptosi")
-class FPToSI(Cast): ...
+class FPToSI(Cast):
+    converts = Float, "", Int
 
 
 @op("arith.fptoui")
-class FPToUI(Cast): ...
+class FPToUI(Cast):
+    converts = Float, "", Int
 
 
 @op("arith.bitcast")
-class Bitcast(Cast): ...
+class Bitcast(Cast):
+    converts = Int | Float, "as wide", Int | Float
+
+
+@op("arith.index_cast")
+class IndexCast(Cast):
+    converts = Integer, "", Integer

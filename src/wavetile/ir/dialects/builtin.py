@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ..core import Block, Op, op
+from ..checks import have_types, require, types_of
+from ..core import Block, Op, Value, op
+from ..spelling import NEWEST, Spelling
 
 if TYPE_CHECKING:
     from .tt import Func
@@ -15,6 +17,8 @@ class Module(Op):
     """Its `attrs` hold "ttg.num-warps", "ttg.threads-per-warp", "ttg.target" and "ttg.shared"."""
 
     body: Block
+    symbol: str | None = None
+    spelling: Spelling = NEWEST
 
     @property
     def functions(self) -> list[Func]:
@@ -35,3 +39,44 @@ class Module(Op):
     @property
     def warp_size(self) -> int:
         return self.attrs.get("ttg.threads-per-warp", 32)
+
+    def verify(self) -> None:
+        require(self, not self.body.args, "takes no arguments")
+        functions: dict[str, Func] = {}
+        for function in self.functions:
+            if functions.setdefault(str(function.symbol), function) is not function:
+                raise function.error(f"defines @{function.symbol} a second time")
+        calls: list[Any] = [
+            inner for each in self.functions for inner in each.walk() if inner.name == "tt.call"
+        ]
+        for call in calls:
+            if (callee := functions.get(str(call.callee))) is None:
+                raise call.error(f"calls @{call.callee}, which is not defined")
+            have_types(call, call.args, types_of(callee.body.args), "argument")
+            have_types(call, call.results, callee.result_types, "result")
+
+
+@op(
+    "builtin.unrealized_conversion_cast",
+    "{ $srcs : type($srcs)} to type($results) attr-dict",
+    pure=True,
+    any_results=True,
+)
+class UnrealizedCast(Op):
+    """Stands between two kinds of type in a module that is half lowered."""
+
+    srcs: list[Value]
+
+    def infer(self) -> None:
+        return None
+
+
+@op()
+class Unregistered(Op):
+    """An op of a dialect that we don't know. It may have any effect. Each name gets its own subclass."""
+
+    args: list[Value]
+    regions: list[Block]
+
+    def infer(self) -> None:
+        return None

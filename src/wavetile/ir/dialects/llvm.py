@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+from ..checks import ends_in, has_type, is_a, require
 from ..core import Block, Op, Value, op
-from ..types import Type, i1
+from ..syntax import Key, Keys
+from ..types import Address, Struct, Type, Vector, i1
+from .arith import FLOAT_PREDICATES, INT_PREDICATES, verify_constant
 
 
 @op("llvm.func")
@@ -16,8 +19,11 @@ class Func(Op):
     body: Block
     arg_attrs: list[dict[str, Any]]  # LLVM's parameter attributes: {"inreg": True, "align": 64}
 
+    def verify(self) -> None:
+        ends_in(self, self.body, Return)
 
-@op("llvm.return")
+
+@op("llvm.return", "{ $values} attr-dict{ : type($values)}", terminates=True)
 class Return(Op):
     values: list[Value]
 
@@ -36,19 +42,26 @@ class Constant(Typed):
 
     value: Any
 
+    def verify(self) -> None:
+        verify_constant(self)
 
-@op("llvm.mlir.poison")
+
+@op("llvm.mlir.poison", "attr-dict : type($result)")
 class Poison(Typed): ...
 
 
-@op("llvm.mlir.addressof")
+@op("llvm.mlir.undef", "attr-dict : type($result)")
+class Undef(Typed): ...
+
+
+@op("llvm.mlir.addressof", "@$symbol attr-dict : type($result)")
 class AddressOf(Typed):
     """The start of the block's dynamic shared memory, the only global that kernels have."""
 
     symbol: str
 
 
-@op(pure=True)
+@op(syntax="$lhs, $rhs attr-dict : type($lhs)", pure=True)
 class Binary(Op):
     opcode: ClassVar[str]
     lhs: Value
@@ -58,8 +71,11 @@ class Binary(Op):
     def infer(self) -> Type:
         return self.lhs.type
 
+    def verify(self) -> None:
+        has_type(self, self.rhs, self.lhs.type, "both operands")
 
-@op()
+
+@op(syntax="$src attr-dict : type($src) to type($result)")
 class Cast(Typed):
     opcode: ClassVar[str]
     src: Value
@@ -79,7 +95,7 @@ CASTS = _family(
 )
 
 
-@op("llvm.fneg", pure=True)
+@op("llvm.fneg", "$src attr-dict : type($src)", pure=True)
 class FNeg(Op):
     src: Value
 
@@ -87,7 +103,7 @@ class FNeg(Op):
         return self.src.type
 
 
-@op(pure=True)
+@op(syntax='"$predicate" $lhs, $rhs attr-dict : type($lhs)', pure=True)
 class Compare(Op):
     predicate: str
     lhs: Value
@@ -96,16 +112,21 @@ class Compare(Op):
     def infer(self) -> Type:
         return self.lhs.type.with_element(i1)
 
+    def verify(self) -> None:
+        has_type(self, self.rhs, self.lhs.type, "both operands")
+
 
 @op("llvm.icmp")
-class ICmp(Compare): ...
+class ICmp(Compare):
+    keys: ClassVar[Keys] = {"predicate": Key(choices=INT_PREDICATES)}
 
 
 @op("llvm.fcmp")
-class FCmp(Compare): ...
+class FCmp(Compare):
+    keys: ClassVar[Keys] = {"predicate": Key(choices=FLOAT_PREDICATES)}
 
 
-@op("llvm.select", pure=True)
+@op("llvm.select", "$condition, $if_true, $if_false attr-dict : type($condition), type($if_true)", pure=True)
 class Select(Op):
     condition: Value
     if_true: Value
@@ -114,8 +135,12 @@ class Select(Op):
     def infer(self) -> Type:
         return self.if_true.type
 
+    def verify(self) -> None:
+        require(self, self.condition.type.scalar is i1, "needs a condition of i1")
+        has_type(self, self.if_false, self.if_true.type, "both choices")
 
-@op("llvm.getelementptr", pure=True)
+
+@op("llvm.getelementptr", "$base[$offset] attr-dict : signature, i8", pure=True)
 class Gep(Op):
     """An address, `offset` bytes further on."""
 
@@ -123,19 +148,19 @@ class Gep(Op):
     offset: Value
 
     def infer(self) -> Type:
-        return self.base.type
+        return is_a(self, self.base, Address, "its base")
 
 
-@op("llvm.extractelement", pure=True)
+@op("llvm.extractelement", "$vector[$index : type($index)] attr-dict : type($vector)", pure=True)
 class ExtractElement(Op):
     vector: Value
     index: Value
 
     def infer(self) -> Type:
-        return self.vector.type.element
+        return is_a(self, self.vector, Vector, "its source").element
 
 
-@op("llvm.insertelement", pure=True)
+@op("llvm.insertelement", "$value, $vector[$index : type($index)] attr-dict : type($vector)", pure=True)
 class InsertElement(Op):
     vector: Value
     value: Value
@@ -144,17 +169,20 @@ class InsertElement(Op):
     def infer(self) -> Type:
         return self.vector.type
 
+    def verify(self) -> None:
+        has_type(self, self.value, is_a(self, self.vector, Vector, "its destination").element, "its value")
 
-@op("llvm.extractvalue", pure=True)
+
+@op("llvm.extractvalue", "$struct[$position] attr-dict : type($struct)", pure=True)
 class ExtractValue(Op):
     struct: Value
     position: int
 
     def infer(self) -> Type:
-        return self.struct.type.fields[self.position]
+        return _field(self)
 
 
-@op("llvm.insertvalue", pure=True)
+@op("llvm.insertvalue", "$value, $struct[$position] attr-dict : type($struct)", pure=True)
 class InsertValue(Op):
     struct: Value
     value: Value
@@ -163,9 +191,25 @@ class InsertValue(Op):
     def infer(self) -> Type:
         return self.struct.type
 
+    def verify(self) -> None:
+        has_type(self, self.value, _field(self), "its value")
 
-@op("llvm.load", reads=True)
-class Load(Op):
+
+def _field(op: ExtractValue | InsertValue) -> Type:
+    fields = is_a(op, op.struct, Struct, "its aggregate").fields
+    require(op, 0 <= op.position < len(fields), "has a position outside its struct")
+    return fields[op.position]
+
+
+class Access(Op):
+    keys: ClassVar[Keys] = {"is_volatile": Key("volatile", form="unit"), "nontemporal": Key(form="unit")}
+
+    def verify(self: Any) -> None:
+        is_a(self, self.address, Address, "its address")
+
+
+@op("llvm.load", "{ $is_volatile} $address attr-dict : type($address) -> type($result)", reads=True)
+class Load(Access):
     address: Value
     alignment: int
     is_volatile: bool = False
@@ -175,8 +219,8 @@ class Load(Op):
         return None
 
 
-@op("llvm.store")
-class Store(Op):
+@op("llvm.store", "{ $is_volatile} $value, $address attr-dict : type($value), type($address)")
+class Store(Access):
     value: Value
     address: Value
     alignment: int
@@ -184,9 +228,12 @@ class Store(Op):
     nontemporal: bool = False
 
 
-@op("llvm.atomicrmw")
-class AtomicRMW(Op):
-    """Here and on any instruction, `attrs["metadata"]` has nodes by name: {"amdgpu.no.remote.memory": "!{}"}."""
+_ORDERING = '{ syncscope("$scope")} $ordering attr-dict'
+
+
+@op("llvm.atomicrmw", "$kind $address, $value" + _ORDERING + " : type($address), type($value)")
+class AtomicRMW(Access):
+    """On any instruction, `attrs["metadata"]` has nodes by name: {"amdgpu.no.remote.memory": "!{}"}."""
 
     kind: str  # LLVM's: xchg, add, fadd, umax, ...
     address: Value
@@ -198,8 +245,8 @@ class AtomicRMW(Op):
         return self.value.type
 
 
-@op("llvm.cmpxchg")
-class CmpXchg(Op):
+@op("llvm.cmpxchg", "$address, $expected, $value" + _ORDERING + " : signature")
+class CmpXchg(Access):
     """Gives a struct of the old value and whether it was replaced."""
 
     address: Value
@@ -212,16 +259,17 @@ class CmpXchg(Op):
         return None
 
 
-@op("llvm.fence")
+@op("llvm.fence", _ORDERING)
 class Fence(Op):
     ordering: str
     scope: str = ""
 
 
-@op("llvm.call_intrinsic")
+@op("llvm.call_intrinsic", '"$intrinsic"($args) attr-dict : signature', any_results=True)
 class Call(Op):
     """Those that MLIR has an op for, such as `rocdl.raw.ptr.buffer.load`, are printed as that op."""
 
+    keys: ClassVar[Keys] = {"is_pure": Key("pure")}
     intrinsic: str  # without the suffix for its types, which LLVM works out
     args: list[Value]
     is_pure: bool = False
@@ -230,8 +278,26 @@ class Call(Op):
         return None
 
 
-@op("llvm.inline_asm")
+class Intrinsic(NamedTuple):
+    results: int
+    is_pure: bool = False
+    converts: bool = False  # its types are written `first operand's to result's`
+
+
+# `rocdl.NAME` calls `llvm.amdgcn.NAME`. Its text has its result's type, or else its first operand's.
+ROCDL_OPS = {
+    "rocdl.make.buffer.rsrc": Intrinsic(1, is_pure=True, converts=True),
+    "rocdl.raw.ptr.buffer.load": Intrinsic(1),
+    "rocdl.raw.ptr.buffer.store": Intrinsic(0),
+    "rocdl.raw.ptr.buffer.atomic.cmpswap": Intrinsic(1),
+    "rocdl.s.barrier": Intrinsic(0),
+    **{f"rocdl.{unit}.id.{axis}": Intrinsic(1, True) for unit in ("workitem", "workgroup") for axis in "xyz"},
+}
+
+
+@op("llvm.inline_asm", 'attr-dict "$asm", "$constraints"{ $args} : signature', any_results=True)
 class InlineAsm(Op):
+    keys: ClassVar[Keys] = {"is_pure": Key("pure")}
     asm: str
     constraints: str
     args: list[Value]
@@ -241,8 +307,11 @@ class InlineAsm(Op):
         return None
 
 
-@op("llvm.intr.assume")
+@op("llvm.intr.assume", "$condition attr-dict : type($condition)")
 class Assume(Op):
     """`tl.assume`. It stands among tile ops too."""
 
     condition: Value
+
+    def verify(self) -> None:
+        has_type(self, self.condition, i1, "its condition")

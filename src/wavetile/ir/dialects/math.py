@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from ..core import Op, Value, op
-from ..types import Type
-from .arith import Binary, Unary
+from ..core import Value, op
+from .arith import Binary, IntUnary, Unary, Uniform
 
 
-@op("math.fma", pure=True, elementwise=True)
-class Fma(Op):
+@op("math.fma", "$a, $b, $c attr-dict : type($result)")
+class Fma(Uniform):
     a: Value
     b: Value
     c: Value
-
-    def infer(self) -> Type:
-        return self.a.type
 
 
 @op("math.absf")
@@ -22,7 +18,7 @@ class AbsF(Unary): ...
 
 
 @op("math.absi")
-class AbsI(Unary): ...
+class AbsI(IntUnary): ...
 
 
 @op("math.floor")
@@ -66,15 +62,15 @@ class Log2(Unary): ...
 
 
 @op("math.ctlz")
-class CtLz(Unary): ...
+class CtLz(IntUnary): ...
 
 
 @op("math.cttz")
-class CtTz(Unary): ...
+class CtTz(IntUnary): ...
 
 
 @op("math.ctpop")
-class CtPop(Unary): ...
+class CtPop(IntUnary): ...
 
 
 @op("math.sin")

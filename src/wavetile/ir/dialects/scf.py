@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from ..checks import Integer, ends_in, has_type, have_types, require, types_of
 from ..core import Block, Op, Value, op
-from ..types import Type
+from ..types import Type, i1
 
 
-@op("scf.yield")
+@op("scf.yield", "attr-dict{ $values : type($values)}", terminates=True)
 class Yield(Op):
     values: list[Value]
 
 
 @op("scf.for")
 class For(Op):
-    """Counts from `lower` up to `upper` by a positive `step`. The body takes the count, then the carried values."""
+    """Counts up to `upper` by a positive `step`. The body takes the count, then the carried values."""
 
     lower: Value
     upper: Value
@@ -32,6 +33,18 @@ class For(Op):
     def carried(self) -> list[Value]:
         return self.body.args[1:]
 
+    def verify(self) -> None:
+        count, carried = self.lower.type, types_of(self.inits)
+        require(self, isinstance(count, Integer), "needs bounds that are integers")
+        have_types(self, [self.lower, self.upper, self.step], [count] * 3, "bound")
+        have_types(self, self.body.args, [count, *carried], "region argument")
+        _yields(self, self.body, carried)
+
+
+def _yields(op: Op, block: Block, types: list[Type]) -> None:
+    last = ends_in(op, block, Yield)
+    have_types(last, last.values, types, "value")
+
 
 @op("scf.if")
 class If(Op):
@@ -42,8 +55,15 @@ class If(Op):
     def infer(self) -> list[Type]:
         return [value.type for value in self.then.terminator.values]
 
+    def verify(self) -> None:
+        has_type(self, self.condition, i1, "its condition")
+        require(self, self.otherwise or not self.results, "needs an else region, as it has results")
+        for block in self.blocks:
+            require(self, not block.args, "has a region with arguments")
+            _yields(self, block, types_of(self.results))
 
-@op("scf.condition")
+
+@op("scf.condition", "($condition) attr-dict{ $values : type($values)}", terminates=True)
 class Condition(Op):
     condition: Value
     values: list[Value]
@@ -51,7 +71,7 @@ class Condition(Op):
 
 @op("scf.while")
 class While(Op):
-    """`before` ends in a Condition, whose values go to `after` while it holds and are the results when it fails."""
+    """`before` ends in a Condition. Its values go to `after` while it holds, and then are the results."""
 
     inits: list[Value]
     before: Block
@@ -59,3 +79,10 @@ class While(Op):
 
     def infer(self) -> list[Type]:
         return [arg.type for arg in self.after.args]
+
+    def verify(self) -> None:
+        have_types(self, self.before.args, types_of(self.inits), "region argument")
+        test = ends_in(self, self.before, Condition)
+        has_type(test, test.condition, i1, "its condition")
+        have_types(test, test.values, types_of(self.after.args), "value")
+        _yields(self, self.after, types_of(self.inits))

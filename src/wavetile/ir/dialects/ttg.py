@@ -2,19 +2,45 @@
 
 from __future__ import annotations
 
+from ...layout import PaddedShared, gf2
+from ..checks import (
+    has_type,
+    have_types,
+    holds,
+    is_a,
+    is_axis,
+    is_encoded,
+    is_mask,
+    is_order,
+    require,
+    same_element,
+    same_tile,
+)
 from ..core import Op, Value, op
-from ..types import Token, Type
+from ..types import Float, MemDesc, Tile, Token, Type, i8, i32
+from .tt import Cached, pointed_to
 
 
-@op("ttg.convert_layout", pure=True)
+@op("ttg.convert_layout", "$src attr-dict : type($src) -> type($result)", pure=True)
 class ConvertLayout(Op):
     src: Value
 
     def infer(self) -> None:
         return None
 
+    def verify(self) -> None:
+        is_a(self, self.src, Tile, "its source")
+        is_a(self, self.result, Tile, "its result")
+        same_tile(self, self.src, self.result, "its source and its result")
 
-@op("ttg.local_alloc", reads=True)
+
+def transfers(op: Op, tile: Value, buffer: Value) -> None:
+    is_a(op, tile, Tile, "its data")
+    is_a(op, buffer, MemDesc, "its buffer")
+    same_tile(op, tile, buffer, "its data and its buffer")
+
+
+@op("ttg.local_alloc", "{ $src} attr-dict : signature", reads=True)
 class LocalAlloc(Op):
     """A buffer, filled with `src` if there is one. Allocation sets `attrs["allocation.offset"]`."""
 
@@ -23,13 +49,21 @@ class LocalAlloc(Op):
     def infer(self) -> None:
         return None
 
+    def verify(self) -> None:
+        is_a(self, self.result, MemDesc, "its result")
+        if self.src:
+            transfers(self, self.src, self.result)
 
-@op("ttg.local_dealloc")
+
+@op("ttg.local_dealloc", "$buffer attr-dict : type($buffer)")
 class LocalDealloc(Op):
     buffer: Value
 
+    def verify(self) -> None:
+        is_a(self, self.buffer, MemDesc, "its buffer")
 
-@op("ttg.local_load", reads=True)
+
+@op("ttg.local_load", "$buffer{ token $token} attr-dict : type($buffer) -> type($result)", reads=True)
 class LocalLoad(Op):
     buffer: Value
     token: Value | None = None
@@ -37,14 +71,24 @@ class LocalLoad(Op):
     def infer(self) -> None:
         return None
 
+    def verify(self) -> None:
+        transfers(self, self.result, self.buffer)
+        has_type(self, self.token, Token(), "its token")
 
-@op("ttg.local_store")
+
+@op("ttg.local_store", "$value, $buffer attr-dict : type($value) -> type($buffer)")
 class LocalStore(Op):
     value: Value
     buffer: Value
 
+    def verify(self) -> None:
+        transfers(self, self.value, self.buffer)
 
-@op(pure=True)
+
+_VIEW = " attr-dict : type($buffer) -> type($result)"
+
+
+@op(syntax="$buffer" + _VIEW, pure=True)
 class MemDescView(Op):
     """Another view of the same memory."""
 
@@ -53,30 +97,101 @@ class MemDescView(Op):
     def infer(self) -> None:
         return None
 
+    def views(self) -> tuple[MemDesc, MemDesc]:
+        """The source and the result, checked to be buffers of the same elements."""
+        views = is_a(self, self.buffer, MemDesc, "its source"), is_a(self, self.result, MemDesc, "its result")
+        same_element(self, self.buffer, self.result)
+        return views
 
-@op("ttg.memdesc_index")
+
+@op("ttg.memdesc_index", "$buffer[$index]" + _VIEW)
 class MemDescIndex(MemDescView):
     """One slot of the first axis. The encoding describes a slot, and slots follow one another."""
 
     index: Value
 
+    def verify(self) -> None:
+        source, result = self.views()
+        require(
+            self, result.rank == source.rank - 1, "needs its result rank to be one less than its source's"
+        )
+        require(
+            self, result.shape == source.shape[1:], f"needs its result shape to be {list(source.shape[1:])}"
+        )
+        # Triton 3.5 gave the slots of its pipeline's buffers, which are mutable, the whole buffer's shape.
+        allowed = (result.shape, source.shape) if result.mutable else (result.shape,)
+        whole = source.alloc_shape == source.shape and result.alloc_shape in allowed
+        require(self, whole, "needs each view's alloc shape to equal its shape")
+        require(self, result.encoding == source.encoding, "must keep the encoding")
+        has_type(self, self.index, i32, "its index")
 
-@op("ttg.memdesc_subslice")
+
+@op("ttg.memdesc_subslice", "$buffer[$offsets]" + _VIEW)
 class MemDescSubslice(MemDescView):
     offsets: tuple[int, ...]
+
+    def verify(self) -> None:
+        source, result = self.views()
+        require(self, len(self.offsets) == source.rank, f"needs {source.rank} offsets, one for each axis")
+        require(self, result.rank == source.rank, "must keep the rank")
+        require(self, result.encoding == source.encoding, "must keep the encoding")
+        layout = source.encoding.layout(source.alloc_shape)
+        slots = source.rank - layout.rank
+        if slots and isinstance(source.encoding, PaddedShared):
+            raise self.error("cannot slice a padded buffer of several slots; index it first")
+        for axis, (start, part, whole) in enumerate(
+            zip(self.offsets, result.shape, source.shape, strict=True)
+        ):
+            require(self, 0 <= start <= whole - part, f"reaches outside its source along axis {axis}")
+            if axis >= slots:
+                require(self, start % part == 0, f"needs offset {axis} to be a multiple of its tile, {part}")
+                steps = [step << layout.axis_shift(axis - slots) for step in gf2.bits(whole - part)]
+                plain = all(gf2.is_power_of_two(layout.offset(step)) for step in steps)
+                require(self, plain, f"cuts through the swizzling pattern along axis {axis}")
+
+
+@op("ttg.memdesc_subview", "$buffer[$indices]" + _VIEW)
+class MemDescSubview(MemDescView):
+    """What Triton had in 2024, in place of the two above."""
+
+    indices: list[Value]
+
+    def verify(self) -> None:
+        have_types(self, self.indices, [i32] * self.views()[0].rank, "offset")
 
 
 @op("ttg.memdesc_trans")
 class MemDescTrans(MemDescView):
     order: tuple[int, ...]
 
+    def verify(self) -> None:
+        source, result = self.views()
+        is_order(self, self.order, source.rank)
+        shape = [source.shape[axis] for axis in self.order]
+        require(self, list(result.shape) == shape, f"needs its result shape to be {shape}")
+
 
 @op("ttg.memdesc_reshape")
-class MemDescReshape(MemDescView): ...
+class MemDescReshape(MemDescView):
+    def verify(self) -> None:
+        source, result = self.views()
+        require(
+            self, source.size == result.size, "needs the same number of elements in its source and result"
+        )
 
 
-@op("ttg.async_copy_global_to_local")
-class AsyncCopy(Op):
+@op("ttg.memdesc_reinterpret")
+class MemDescReinterpret(MemDescView):
+    def verify(self) -> None:
+        is_a(self, self.buffer, MemDesc, "its source")
+        is_a(self, self.result, MemDesc, "its result")
+
+
+@op(
+    "ttg.async_copy_global_to_local",
+    "$ptr, $buffer{ mask $mask}{ other $other} attr-dict : type($ptr) -> bare($buffer)",
+)
+class AsyncCopy(Cached):
     """Starts a load straight into shared memory. Elements that are masked off become `other`, or zero."""
 
     ptr: Value
@@ -90,21 +205,50 @@ class AsyncCopy(Op):
     def infer(self) -> Type:
         return Token()
 
+    def verify(self) -> None:
+        loaded = pointed_to(self, self.ptr)
+        transfers(self, Value(loaded), self.buffer)
+        is_mask(self, self.mask, self.ptr)
+        has_type(self, self.other, loaded, "its other value")
 
-@op("ttg.async_commit_group")
-class AsyncCommit(Op):
+
+@op()
+class Awaiting(Op):
     tokens: list[Value]
 
     def infer(self) -> Type:
         return Token()
 
+    def verify(self) -> None:
+        have_types(self, self.tokens, [Token()] * len(self.tokens), "token")
 
-@op("ttg.async_wait")
-class AsyncWait(Op):
+
+@op("ttg.async_commit_group", "{ tokens $tokens} attr-dict")
+class AsyncCommit(Awaiting): ...
+
+
+@op("ttg.async_wait", "{ $tokens} attr-dict")
+class AsyncWait(Awaiting):
     """Waits until at most `num` of this thread's committed groups are still under way."""
 
-    tokens: list[Value]
     num: int
 
-    def infer(self) -> Type:
-        return Token()
+
+@op("ttg.fp4_to_fp", "$src attr-dict : type($src) -> type($result)", pure=True)
+class Fp4ToFp(Op):
+    """Unpacks two e2m1 numbers from each byte, along `axis`."""
+
+    src: Value
+    axis: int
+
+    def infer(self) -> None:
+        return None
+
+    def verify(self) -> None:
+        source = is_a(self, self.src, Tile, "its source")
+        require(self, source.element is i8, "needs a source of i8")
+        holds(self, self.result, Float, "its result")
+        is_axis(self, self.axis, source.rank)
+        shape = [extent * (2 if axis == self.axis else 1) for axis, extent in enumerate(source.shape)]
+        require(self, list(self.result.type.shape) == shape, f"needs its result shape to be {shape}")
+        is_encoded(self, self.src, self.result)

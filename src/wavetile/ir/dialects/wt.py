@@ -6,7 +6,7 @@ from ..core import Op, Value, op
 from ..types import Pointer, Type, i32, i64
 
 
-@op("wt.trap")
+@op("wt.trap", "$condition attr-dict : type($condition)")
 class Trap(Op):
     """Stops the kernel, in every thread that holds a true element of `condition`."""
 

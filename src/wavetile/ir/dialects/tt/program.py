@@ -1,0 +1,79 @@
+"""Functions, the grid, and messages to the host."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from ...checks import ends_in, have_types, require
+from ...core import Block, Op, Value, op
+from ...syntax import Key, Keys, choices
+from ...types import Type, i1, i32
+from .. import cf
+
+
+@op("tt.func")
+class Func(Op):
+    """`arg_attrs` has one dict per argument, with such keys as "tt.divisibility" and "tt.pointer_range"."""
+
+    symbol: str
+    body: Block
+    arg_attrs: list[dict[str, Any]]
+    result_types: tuple[Type, ...] = ()
+    visibility: str | None = "public"
+
+    def verify(self) -> None:
+        require(self, len(self.arg_attrs) == len(self.body.args), "needs one dictionary for each argument")
+        first = self.body.ops[0] if self.body.ops else None
+        for block in first.nodes if isinstance(first, cf.Graph) else [self.body] if first else []:
+            if block is self.body or not (block.ops and isinstance(block.terminator, cf.Jump)):
+                last = ends_in(self, block, Return)
+                have_types(last, last.values, self.result_types, "value")
+
+
+@op("tt.return", "attr-dict{ $values : type($values)}", terminates=True)
+class Return(Op):
+    values: list[Value]
+
+
+@op("tt.call", "@$callee($args) attr-dict : signature", any_results=True)
+class Call(Op):
+    callee: str
+    args: list[Value]
+
+    def infer(self) -> None:
+        return None
+
+
+@op(syntax="$axis attr-dict : type($result)", pure=True)
+class GridQuery(Op):
+    keys: ClassVar[Keys] = {"axis": Key(choices=choices("x y z"))}
+    axis: int
+
+    def infer(self) -> Type:
+        return i32
+
+
+@op("tt.get_program_id")
+class ProgramId(GridQuery): ...
+
+
+@op("tt.get_num_programs")
+class NumPrograms(GridQuery): ...
+
+
+@op("tt.print", '"$prefix" attr-dict{ : $args : type($args)}')
+class Print(Op):
+    keys: ClassVar[Keys] = {"is_signed": Key("isSigned", always=True), "hex": Key(always=True)}
+    prefix: str
+    args: list[Value]
+    is_signed: tuple[int, ...] = ()
+    hex: bool = False
+
+
+@op("tt.assert", '$condition, "$message" attr-dict : type($condition)')
+class Assert(Op):
+    condition: Value
+    message: str
+
+    def verify(self) -> None:
+        require(self, self.condition.type.scalar is i1, "needs a condition of i1")

@@ -1,0 +1,13 @@
+"""MLIR's `ub`."""
+
+from __future__ import annotations
+
+from ..core import Op, op
+
+
+@op("ub.poison", "attr-dict : type($result)", pure=True)
+class Poison(Op):
+    """Any value will do."""
+
+    def infer(self) -> None:
+        return None

@@ -1,0 +1,108 @@
+"""From the dictionary in `#ttg.blocked<{...}>` and its like to an encoding. Faults are `ValueError`s."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from .. import layout
+from .spelling import Spelling
+from .type_text import ENCODINGS, encoding_fields
+
+ENCODING_CLASSES: dict[str, Any] = {name: cls for cls, (name, _, _) in ENCODINGS.items()}
+
+_MAX_NUMBER = 1 << 24
+_MAX_ENTRIES = 64
+_ONE_CTA = {"CTAsPerCGA": {1}, "CTASplitNum": {1}, "CGALayout": set(), "block": set()}
+_NVIDIA_ONLY = ("hasLeadingOffset", "fp4Padded")
+
+
+def build_encoding(
+    name: str,
+    entries: dict[str, Any],
+    spelling: Spelling,
+    padding: tuple[tuple[int, int], ...],
+    alignment: int | None,
+) -> Any:
+    cls = ENCODING_CLASSES[name]
+    if cls is layout.PaddedShared:
+        encoding = _padded(entries, padding)
+    else:
+        _drop_clusters(entries)
+        given = {}
+        if cls is layout.Mfma:
+            # Triton skips the keys of this layout that it doesn't know, misspelt ones included.
+            major = entries.get("versionMajor", 0) if spelling == Spelling.NOV_2024 else 0
+            known = [key for key, _, _ in encoding_fields(cls)]
+            entries = {"version": major} | {key: entries[key] for key in known if key in entries}
+        elif cls is layout.SharedLinear:
+            if alignment is None or "alignment" in entries:
+                raise ValueError("the alignment goes outside the braces: <{offset = [...]}, alignment = 16>")
+            given["alignment"] = _checked("alignment", alignment, "int")
+        encoding = cls(**_fields(cls, entries), **given)
+    encoding.check()
+    if isinstance(encoding, layout.Slice) and encoding.rank < 1:
+        raise ValueError("a slice's parent must have rank 2 or more")
+    if not 0 <= encoding.rank <= _MAX_ENTRIES:
+        raise ValueError(f"a layout may have at most {_MAX_ENTRIES} axes")
+    return encoding
+
+
+def _drop_clusters(entries: dict[str, Any]) -> None:
+    entries.pop("CTAOrder", None)
+    for key, allowed in _ONE_CTA.items():
+        value = entries.pop(key, ())
+        if not isinstance(value, tuple) or any(each not in tuple(allowed) for each in value):
+            raise ValueError(f"{key} asks for clusters of several CTAs, which are not supported")
+    for key in _NVIDIA_ONLY:
+        if entries.pop(key, False):
+            raise ValueError(f"{key} is not supported")
+
+
+def _fields(cls: Any, entries: dict[str, Any]) -> dict[str, Any]:
+    declared = {field.name: field for field in dataclasses.fields(cls)}
+    keys = {key: declared[field] for key, field, _ in encoding_fields(cls)}
+    _only(entries, *keys)
+    for key, field in keys.items():
+        if key not in entries and field.default is dataclasses.MISSING:
+            raise ValueError(f"the layout needs '{key}'")
+    return {keys[key].name: _checked(key, value, str(keys[key].type)) for key, value in entries.items()}
+
+
+def _only(entries: dict[str, Any], *keys: str) -> None:
+    for key in entries:
+        if key not in keys:
+            raise ValueError(f"unexpected key {key!r}; this layout takes {', '.join(keys)}")
+
+
+def _checked(key: str, value: Any, annotation: str) -> Any:
+    """`value`, if it is what a field of this annotation holds."""
+    if annotation in ("Coordinates", "tuple[int, ...]"):
+        if not isinstance(value, tuple) or len(value) > _MAX_ENTRIES:
+            raise ValueError(f"'{key}' must be a list of at most {_MAX_ENTRIES} entries")
+        inner = "tuple[int, ...]" if annotation == "Coordinates" else "int"
+        return tuple(_checked(key, each, inner) for each in value)
+    if annotation == "int" and not (type(value) is int and 0 <= value <= _MAX_NUMBER):
+        raise ValueError(f"'{key}' takes integers from 0 to {_MAX_NUMBER}")
+    if annotation == "bool" and type(value) is not bool:
+        raise ValueError(f"'{key}' must be true or false")
+    if annotation == "Encoding" and not isinstance(value, layout.Encoding):
+        raise ValueError(f"'{key}' must be a layout for registers")
+    return value
+
+
+def _padded(entries: dict[str, Any], padding: tuple[tuple[int, int], ...]) -> layout.PaddedShared:
+    _checked("padding", padding, "Coordinates")
+    keys = ("offset", "block") if entries.keys() & {"offset", "block"} else ("order", "shape")
+    _only(entries, *keys, *(("CTAsPerCGA", "CTASplitNum", "CTAOrder", "CGALayout") * (keys[0] == "order")))
+    for key in keys:
+        if key not in entries:
+            raise ValueError(f"the layout needs '{key}'")
+    _drop_clusters(entries)
+    if "offset" not in entries:
+        order, shape = (_checked(key, entries[key], "tuple[int, ...]") for key in keys)
+        return layout.PaddedShared.ordered(padding, order, shape)
+    bases = _checked("offset", entries["offset"], "Coordinates")
+    if any(coordinate.bit_count() > 1 for basis in bases for coordinate in basis):
+        raise ValueError("each coordinate of an offset basis must be 0 or a power of two")
+    return layout.PaddedShared(padding, bases)
