@@ -40,7 +40,7 @@ _HOMES = {
 }
 
 __all__ = list(_HOMES)
-__getattr__ = lazy_attributes(__name__, _HOMES)
+__getattr__ = lazy_attributes(globals(), _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,14 +14,13 @@ def resolve(home: str) -> Any:
     return getattr(found, name) if name else found
 
 
-def lazy_attributes(module: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
-    """A `__getattr__` for `module`, which finds each name at its home on first use."""
+def lazy_attributes(namespace: dict[str, Any], homes: Mapping[str, str]) -> Callable[[str], Any]:
+    """A `__getattr__` for the module with these globals, which finds each name at its home on first use."""
 
     def find(name: str) -> Any:
         if name not in homes:
-            raise AttributeError(f"module {module!r} has no attribute {name!r}")
-        value = resolve(homes[name])
-        setattr(sys.modules[module], name, value)
-        return value
+            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+        namespace[name] = resolve(homes[name])
+        return namespace[name]
 
     return find

@@ -1,9 +1,9 @@
 """The log that device prints and assertions write, and the host reads.
 
-It starts with a header as long as a record. Its first word counts the records that follow, and a print takes
-the next one with an atomic add. A failed assertion is one 64-bit word of the header, so that the failures of
-many threads cannot mix: from the top, the program's row-major number in 32 bits, the message, and the element.
-What a message number means is in `Binary.messages`.
+It starts with a header as long as a record. Its first word counts the records that follow, and a print
+takes the next one with an atomic add. A failed assertion is one 64-bit word of the header, so that the
+failures of many threads cannot mix: from the top, the program's number in 32 bits, the message, and the
+element. What a message number means is in `Binary.messages`.
 """
 
 from typing import NamedTuple

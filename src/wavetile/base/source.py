@@ -173,7 +173,7 @@ def _is_constexpr(value: Any) -> bool:
 
 
 def _is_versioned(module: str | None) -> bool:
-    """Whether a module's contents are fixed by the versions that the cache key already holds."""
+    """Whether a name is enough for a module's contents: they are ours, or do not change their meaning."""
     return (module or "").partition(".")[0] in ("wavetile", "builtins", "math", "numpy", "torch")
 
 
@@ -220,7 +220,8 @@ class Describer:
         if isinstance(value, KernelSource | FunctionType | type):
             name = f"{value.__module__}.{value.__qualname__}"
             wrapped = getattr(value, "__wrapped__", None)
-            if _is_versioned(value.__module__) and wrapped is None:
+            is_foreign_kernel = isinstance(value, KernelSource) and not name.startswith("wavetile.")
+            if _is_versioned(value.__module__) and wrapped is None and not is_foreign_kernel:
                 return name
             if isinstance(value, KernelSource):
                 return f"{name} {value.location} {value.src} {self._globals(value.reads(), value._function)}"

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from wavetile import __version__
 from wavetile.base.errors import WavetileError
 
 COMMANDS = ("run", "explain", "compile", "opt", "layout", "cache", "selftest")
@@ -35,6 +36,6 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="wavetile")
+@click.version_option(__version__, prog_name="wavetile")
 def main() -> None:
     """Compile Triton kernels for AMD Instinct and NVIDIA Hopper, and run them on any CPU."""

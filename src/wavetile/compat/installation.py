@@ -7,6 +7,7 @@ Modules that were imported in between keep what they got.
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.util
 import sys
@@ -17,7 +18,7 @@ from typing import Any
 
 from wavetile.base.lazy import lazy_attributes
 
-from .modules import ALIASES, FACADES, REFUSALS, TRITON_VERSION
+from .modules import ALIASES, FACADES, REFUSALS
 
 
 def _take_triton_modules() -> dict[str, ModuleType]:
@@ -44,26 +45,16 @@ class Installation:
         self.uninstall()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name.partition(".")[0] != "triton":
-            return None
-        if name not in FACADES and _alias(name) is None:
-            reason = REFUSALS.get(name, "Wavetile stands in for Triton here, and does not have it")
-            return _Absent.spec(name, reason)
-        return ModuleSpec(name, self, origin=__file__, is_package=True)  # type: ignore[arg-type]
+        if name in REFUSALS or name in FACADES or _alias(name):
+            return ModuleSpec(name, self)  # type: ignore[arg-type]
+        return None  # and the real Triton's cannot be found, since its package is not on any path of ours
 
     def create_module(self, spec: ModuleSpec) -> None:
-        return None
+        if spec.name in REFUSALS:
+            raise ModuleNotFoundError(f"No module named {spec.name!r}: {REFUSALS[spec.name]}")
 
     def exec_module(self, module: ModuleType) -> None:
-        name = module.__name__
-        if name not in FACADES:
-            sys.modules[name] = importlib.import_module(str(_alias(name)))  # which is what `import` returns
-            return
-        module.__file__ = __file__
-        module.__getattr__ = _facade_attributes(name)  # type: ignore[method-assign]
-        vars(module)["__all__"] = list(FACADES[name])
-        if name == "triton":
-            vars(module)["__version__"] = TRITON_VERSION
+        sys.modules[module.__name__] = _stand_in(module.__name__)  # which is what `import` then returns
 
     def find_distributions(self, context: Any = None) -> Iterator[Any]:
         """Libraries also ask `importlib.metadata` for Triton's version."""
@@ -71,22 +62,6 @@ class Installation:
             from .distribution import StandInDistribution
 
             yield StandInDistribution()
-
-
-class _Absent:
-    """Loads a module by saying why it cannot: returning no spec would let Python look for the real one."""
-
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
-
-    @staticmethod
-    def spec(name: str, reason: str) -> ModuleSpec:
-        return ModuleSpec(name, _Absent(reason))  # type: ignore[arg-type]
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        raise ModuleNotFoundError(f"No module named {spec.name!r}: {self.reason}", name=spec.name)
-
-    def exec_module(self, module: ModuleType) -> None: ...
 
 
 def _alias(name: str) -> str | None:
@@ -100,11 +75,21 @@ def _alias(name: str) -> str | None:
     return f"{home}.{child}" if importlib.util.find_spec(f"{home}.{child}") else None
 
 
-def _facade_attributes(name: str) -> Any:
-    """Triton imports its own submodules, so programs use `triton.runtime.jit` after a bare `import triton`."""
-    children = (child.rpartition(".") for child in (*FACADES, *ALIASES))
-    submodules = {child: f"{name}.{child}" for parent, _, child in children if parent == name}
-    return lazy_attributes(name, submodules | FACADES[name])
+@functools.cache
+def _stand_in(name: str) -> ModuleType:
+    """Facades do not go through `sys.modules`, so they keep working after the installation is undone."""
+    if name not in FACADES:
+        return importlib.import_module(str(_alias(name)))
+    facade = importlib.util.module_from_spec(ModuleSpec(name, None, origin=__file__, is_package=True))
+    listed = lazy_attributes(vars(facade), FACADES[name])
+
+    def find(attribute: str) -> Any:
+        # Triton imports its own submodules, so `triton.runtime.jit` needs only `import triton`.
+        child = f"{name}.{attribute}"
+        return _stand_in(child) if child in FACADES or child in ALIASES else listed(attribute)
+
+    vars(facade).update(__getattr__=find, __all__=list(FACADES[name]), __file__=__file__)
+    return facade
 
 
 def install() -> Installation:

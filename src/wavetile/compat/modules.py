@@ -46,9 +46,12 @@ _COMPILER = _from(f"{_RUNTIME}.ahead_of_time", "ASTSource", "compile") | _from(
 _COMPILER |= _from(_ERRORS, "CompilationError") | _from(_EXTRAS, "make_backend", "triton_key")
 
 FACADES: dict[str, dict[str, str]] = {
-    "triton": _from("wavetile", *wavetile.__all__) | _TRITON_ERROR | _RUNTIME_ERRORS,
+    "triton": _from("wavetile", *wavetile.__all__)
+    | {"__version__": f"{__name__}:TRITON_VERSION"}
+    | _TRITON_ERROR
+    | _RUNTIME_ERRORS,
     "triton.backends": _from(_EXTRAS, "backends"),
-    "triton.backends.compiler": _from(f"{_RUNTIME}.devices", "GPUTarget"),
+    "triton.backends.compiler": _from("wavetile.base.gpu_target", "GPUTarget"),
     "triton.compiler": _COMPILER,
     "triton.compiler.compiler": _COMPILER,
     "triton.compiler.errors": {
@@ -69,8 +72,6 @@ FACADES: dict[str, dict[str, str]] = {
     "triton.runtime.errors": _TRITON_ERROR | _RUNTIME_ERRORS,
     "triton.runtime.interpreter": _from(_EXTRAS, "InterpretedFunction"),
 }
-for _name in ("runtime", "__version__"):
-    FACADES["triton"].pop(_name, None)
 
 # What to say of the parts that we have left out on purpose.
 REFUSALS = {

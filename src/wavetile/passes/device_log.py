@@ -31,7 +31,7 @@ def device_log(module: Module, context: Context) -> None:
             if isinstance(op, tt.Print):
                 _print(op, block, log, context)
             elif isinstance(op, tt.Assert):
-                # A barrier would hide the races that the sanitiser looks for, and a combiner runs in few threads.
+                # A barrier would hide races from the sanitiser, and not all threads enter a combiner.
                 _assert(op, block, log, context, wait=not (in_combiner or context.options.sanitize))
             else:
                 block.ops.append(op)

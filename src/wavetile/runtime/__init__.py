@@ -27,4 +27,4 @@ _HOMES = {
     "reinterpret": "wavetile.runtime.tensors:reinterpret",
 }
 
-__getattr__ = lazy_attributes(__name__, _HOMES)
+__getattr__ = lazy_attributes(globals(), _HOMES)

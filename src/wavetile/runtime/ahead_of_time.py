@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 from wavetile.base import dtypes
 from wavetile.base.errors import CompilationError
+from wavetile.base.gpu_target import GPUTarget
 from wavetile.base.signature import Argument, Constant, Descriptor, Group, Pointer, Scalar
 from wavetile.base.source import NO_DEFAULT, Describer
 
 from . import devices, recording
 from .arguments import Call, KernelParam, constant, flattened, integer_range
 from .compiled import CompiledKernel
-from .devices import GPUTarget
 from .errors import LaunchError
 from .jit import JITFunction
 from .launch_options import parse_grid, parse_options
@@ -94,13 +94,20 @@ def compile(
         module, identity = _read(Path(source))
         arguments = _arguments_of(module)
         names = [f"{n}" for n in range(len(arguments))]
+        build = lambda: module.clone({})  # noqa: E731  # the compiler consumes what it is given
 
-        def build() -> Module:
-            return module
+    def launch(kernel: CompiledKernel, grid: Any, /, *args: Any) -> CompiledKernel:
+        call = _checked_call(kernel.name, names, arguments, args)
+        counts = parse_grid(grid, lambda: dict(zip(names, args, strict=False)))
+        variants.answer(call.values, counts)  # IR with layouts may rely on facts that this checks
+        program = kernel.program(devices.for_call(call, kernel.target))
+        recording.note(
+            kernel, recording.Launch(counts, program.launch(counts, call) if all(counts) else None)
+        )
+        return kernel
 
-    compiled = Variants(identity, build, chosen, name, functools.partial(_launch, names, arguments)).kernel(
-        None
-    )
+    variants = Variants(identity, build, chosen, name, launch)
+    compiled = variants.kernel(None)
     recording.note(compiled)
     return compiled
 
@@ -145,29 +152,24 @@ def _argument_of(value: Any, attrs: Mapping[str, Any]) -> Argument:
     return _promised("i64" if dtype == "ptr" else dtype, is_pointer, attrs)
 
 
-def _launch(
-    names: Sequence[str], arguments: Sequence[Argument], kernel: CompiledKernel, grid: Any, /, *args: Any
-) -> CompiledKernel:
-    """It takes the run-time arguments, with or without the constants between them."""
+def _checked_call(
+    kernel: str, names: Sequence[str], arguments: Sequence[Argument], args: Sequence[Any]
+) -> Call:
+    """A launch gives the run-time arguments, with or without the constants between them."""
     kept = [n for n, argument in enumerate(arguments) if not isinstance(argument, Constant)]
     if len(args) == len(arguments):
         args = tuple(args[n] for n in kept)
     if len(args) != len(kept):
-        raise LaunchError(f"`{kernel.name}` takes {len(kept)} arguments, but is given {len(args)}")
+        raise LaunchError(f"`{kernel}` takes {len(kept)} arguments, but is given {len(args)}")
     params = [KernelParam(n, names[n], NO_DEFAULT, do_not_specialize=True) for n in kept]
-    call = Call(kernel.name, params, args)
+    call = Call(kernel, params, args)
     expected, given = flattened(arguments), flattened(call.arguments)
     if len(expected) != len(given):
-        raise LaunchError(
-            f"`{kernel.name}` takes {len(expected)} tensors and numbers, but is given {len(given)}"
-        )
+        raise LaunchError(f"`{kernel}` takes {len(expected)} tensors and numbers, but is given {len(given)}")
     for place, pair in enumerate(zip(expected, given, strict=True)):
         if problem := _broken_promise(*pair, call.values[place], call.tensors.get(place)):
             raise call.error(call.names[place], problem)
-    counts = parse_grid(grid, lambda: dict(zip(call.names, args, strict=False)))
-    program = kernel.program(devices.for_call(call, kernel.target))
-    recording.note(kernel, recording.Launch(counts, program.launch(counts, call) if all(counts) else None))
-    return kernel
+    return call
 
 
 def _broken_promise(expected: Any, given: Any, value: Any, tensor: Any) -> str | None:

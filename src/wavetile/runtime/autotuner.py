@@ -287,7 +287,7 @@ class Autotuner(Wrapper):
         return kernel
 
     def _requests(self, configs: list[Config], args: Sequence[Any], kwargs: dict[str, Any]) -> list[Request]:
-        """What the trials will compile, as far as that can be told. Errors are left for the trials to meet."""
+        """What the trials will compile, as far as can be told. Errors are left for the trials to meet."""
         requests = []
         for config in configs:
             kernel, keywords = self.fn, self._with(config, kwargs)
@@ -343,7 +343,7 @@ def autotune(
     do_bench: Callable[..., Any] | None = None,
     cache_results: bool = False,
 ) -> Callable[[Any], Autotuner]:
-    """Choose among `configs` for each new value of the arguments that `key` names, and of the tensors' types."""
+    """Choose among `configs` for each new value of the arguments that `key` names, and each new type."""
     hooks = reset_to_zero, restore_value, pre_hook, post_hook
     timing = warmup, rep, use_cuda_graph, do_bench, cache_results
     return lambda fn: Autotuner(fn, fn.arg_names, configs, key, *hooks, prune_configs_by, *timing)

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from wavetile.base.binary import Binary
+from wavetile.base.gpu_target import gpu_target
 from wavetile.base.options import Options
 
 from . import devices
@@ -31,6 +32,11 @@ class CompiledKernel:
     def __repr__(self) -> str:
         return f"<CompiledKernel {self.name} for {self.target}>"
 
+    def _repr_html_(self) -> str:
+        from wavetile.explain.page import notebook_html
+
+        return notebook_html(self.binary)
+
     def __getitem__(self, grid: Any) -> Callable[..., CompiledKernel]:
         return functools.partial(self._launch, self, grid)
 
@@ -45,7 +51,7 @@ class CompiledKernel:
     @functools.cached_property
     def metadata(self) -> SimpleNamespace:
         binary = self.binary
-        facts = {"name": self.name, "hash": self.hash, "target": devices.gpu_target(self.target)}
+        facts = {"name": self.name, "hash": self.hash, "target": gpu_target(self.target)}
         facts |= {"num_warps": binary.num_warps, "warp_size": binary.warp_size, "num_ctas": 1}  # type: ignore[dict-item]
         return SimpleNamespace(**self.options._asdict() | facts, shared=binary.shared_bytes)
 

@@ -18,10 +18,11 @@ from typing import Any
 from wavetile.base import dtypes
 from wavetile.base.binary import Binary, Parameter
 from wavetile.base.errors import OutOfResources
+from wavetile.base.gpu_target import GPUTarget
 
 from . import cache
 from .arguments import DescriptorValue
-from .devices import GPUTarget, Program, target_name
+from .devices import Program, target_name
 from .errors import DeviceError, LaunchError, call_site
 from .gpu import HEADER_BYTES, GpuDevice, GpuProgram, Launcher, Library
 from .launch_options import Grid

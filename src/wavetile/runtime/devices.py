@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from wavetile.base import settings
 from wavetile.base.binary import Binary
+from wavetile.base.gpu_target import GPUTarget
 
 from .errors import LaunchError
 
@@ -17,24 +18,8 @@ if TYPE_CHECKING:
     from .launch_options import Grid
 
 
-class GPUTarget(NamedTuple):
-    """A target as Triton describes it."""
-
-    backend: str
-    arch: int | str
-    warp_size: int
-
-
-def gpu_target(target: str) -> GPUTarget:
-    return (
-        GPUTarget("hip", target, 64)
-        if target in settings.AMD_TARGETS
-        else GPUTarget("cuda", int(target[3:]), 32)
-    )
-
-
 def target_name(target: str | GPUTarget) -> str:
-    """Ours for a target in either spelling. Later NVIDIA cards lack Hopper's instructions, and get Ampere's."""
+    """Ours for a target in either spelling. Cards after Hopper lack its instructions, and get Ampere's."""
     arch = getattr(target, "arch", target)
     if isinstance(arch, int):
         arch = "sm_80" if arch > 80 and arch != 90 else f"sm_{arch}"

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from wavetile.base.gpu_target import GPUTarget, gpu_target
+
 from . import devices
-from .devices import GPUTarget
 from .gpu import GpuDevice
 
 
@@ -18,7 +19,7 @@ class _Driver:
 
     def get_current_target(self) -> GPUTarget:
         device = devices.default()
-        target = devices.gpu_target(device.target)
+        target = gpu_target(device.target)
         return target._replace(arch=getattr(device, "capability", target.arch))
 
     def get_current_device(self) -> int:

@@ -1,4 +1,4 @@
-"""The host's side of `tl.device_print` and `tl.device_assert`: reading the log that `passes.device_log` writes."""
+"""The host's side of device prints and assertions: reading the log that `passes.device_log` writes."""
 
 from __future__ import annotations
 
@@ -78,7 +78,8 @@ def _line(record: Record, message: dict[str, Any]) -> str:
         f"{at:{len(str(extent - 1))}}"
         for at, extent in zip(_index(record.element, shape), shape, strict=True)
     )
-    return f"{start} idx ({', '.join(index)}){message['text']}{_value(record.low | record.high << 32, message)}\n"
+    value = _value(record.low | record.high << 32, message)
+    return f"{start} idx ({', '.join(index)}){message['text']}{value}\n"
 
 
 def _value(bits: int, message: dict[str, Any]) -> str:

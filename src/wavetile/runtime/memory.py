@@ -105,7 +105,7 @@ def overwrite(tensor: Any, value: Any) -> None:
 
 @contextlib.contextmanager
 def preserved(values: Iterable[Any]) -> Iterator[None]:
-    """Afterwards, put back all host memory that an emulated kernel with these arguments could have written."""
+    """Afterwards, put back all that an emulated kernel with these arguments could have written."""
     storages = {storage for _, storage in exposed()} | set(map(storage_of, tensors_in(values)))
     saved = {
         start: ctypes.string_at(start, size)

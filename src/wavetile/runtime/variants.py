@@ -54,10 +54,10 @@ class Variants:
             with COMPILING:
                 stored = cache.load(self._key)
                 if stored is None:
-                    self._prepared, questions = self._prepare()
-                    stored = questions.to_json()
-                    cache.store(self._key, stored)
-                self._questions = Questions.from_json(stored)
+                    self._prepared = self._prepare()
+                else:
+                    self._questions = Questions.from_json(stored)
+        assert self._questions is not None
         return self._questions.answer(values, grid)
 
     def has(self, answers: Answers) -> bool:
@@ -75,16 +75,20 @@ class Variants:
                     self._kernels[answers] = CompiledKernel(binary, self.options, key, self._launch)
         return self._kernels[answers]
 
-    def _prepare(self) -> tuple[Module, Questions]:
+    def _prepare(self) -> Module:
         from wavetile.targets.compiler import prepare
 
         module = self._build()
-        return module, prepare(module, self.target, self.options)
+        questions = prepare(module, self.target, self.options)
+        if self._questions is None:
+            self._questions = questions
+            cache.store(self._key, questions.to_json())
+        return module
 
     def _compile(self, key: str, answers: Answers) -> Binary:
         from wavetile.targets.compiler import compile_module
 
-        module, self._prepared = self._prepared or self._prepare()[0], None  # the compiler consumes it
+        module, self._prepared = self._prepared or self._prepare(), None  # the compiler consumes it
         binary = compile_module(module, self.target, self.options, answers)
         cache.store(key, binary_to_json(binary))
         return binary

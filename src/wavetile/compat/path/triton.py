@@ -1,4 +1,4 @@
-"""`wavetile run` puts this folder on PYTHONPATH, so that `import triton` gives Wavetile in child processes too."""
+"""`wavetile run` puts this folder on PYTHONPATH, so that child processes get Wavetile too."""
 
 import importlib
 

@@ -1,0 +1,120 @@
+"""The driver on a real GPU: streams, graphs, threads, the log, and autotuning."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import wavetile
+import wavetile.language as tl
+from wavetile.cli.selftest_kernels import CHECKS
+from wavetile.tools.tensor_descriptor import TensorDescriptor
+
+from ..runtime.kernels import fresh, put, scale
+
+
+@pytest.fixture
+def x():
+    return torch.arange(4096, device="cuda", dtype=torch.float32)
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+def test_the_selftest_kernels(check):
+    assert check(lambda array: torch.from_numpy(array).cuda(), lambda tensor: tensor.cpu().numpy()).n_regs > 0
+
+
+def test_repeated_launches_never_take_the_wrong_code(x):
+    calls = [
+        (x, 2.0, 256),
+        (x, 1, 256),
+        (x, 2.0, 255),
+        (x[1:], 2.0, 256),
+        (x.int(), 3, 9),
+        (x.half(), 3.0, 1),
+    ]
+    for source, factor, n in calls * 4:
+        out = torch.zeros_like(x)
+        scale[(1,)](source, out, factor, n, BLOCK=256, num_warps=1)
+        assert torch.equal(out[:n], source[:n].float() * factor) and not out[n:].any()
+    with pytest.raises(wavetile.CompilationError, match="argument `x` of `scale` is on cpu"):
+        scale[(1,)](x.cpu(), out, 2.0, 256, BLOCK=256, num_warps=1)
+
+
+def test_a_graph_captures_first_and_repeated_launches(x):
+    kernel, graph, expected = fresh(scale), torch.cuda.CUDAGraph(), x * 2**8
+    with torch.cuda.graph(graph):
+        for _ in range(4):
+            kernel[(64,)](x, x, 2.0, 4096)
+    graph.replay()
+    graph.replay()
+    assert torch.equal(x, expected)
+
+
+def test_threads_launch_on_their_own_streams(x):
+    kernel = fresh(scale)
+    torch.cuda.synchronize()
+
+    def work(factor):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            out = torch.zeros_like(x)
+            torch.cuda._sleep(10_000_000)  # a launch on another stream would overtake what follows
+            source = x + 1
+            for _ in range(500):
+                kernel[(64,)](source, out, float(factor), 4096)
+            return torch.equal(out, source * factor)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(work, range(8)))
+
+
+def test_a_thread_that_has_never_touched_the_gpu(x):
+    for _ in range(3):
+        put[(1,)](x, 1.0)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: put[(1,)](x, 7.0)).result()
+    assert x[0] == 7
+
+
+def test_descriptors():
+    @wavetile.jit
+    def shift(source, out):
+        out.store([0, 0], source.load([8, 16]))
+
+    source = torch.randn(40, 64, device="cuda").half()
+    out = torch.ones(64, 64, device="cuda").half()
+    shift[(1,)](*(TensorDescriptor.from_tensor(tensor, [64, 64]) for tensor in (source, out)))
+    assert torch.equal(out, torch.nn.functional.pad(source[8:, 16:], (0, 16, 0, 32)))
+
+
+def test_printing(x, capsys):
+    @wavetile.jit
+    def show(x):
+        tl.device_print("x", tl.load(x + tl.program_id(0) * 128 + tl.arange(0, 128)))
+
+    show[(8,)](x)
+    expected = [f"pid ({n // 128}, 0, 0) idx ({n % 128:3}) x: {n}.000000" for n in range(1024)]
+    assert capsys.readouterr().out.splitlines() == expected
+
+
+def test_a_failed_assertion_is_reported_though_it_ends_the_context(tmp_path):
+    (script := tmp_path / "asserting.py").write_text(
+        "import torch, triton, triton.language as tl\n"
+        "@triton.jit(debug=True)\n"
+        "def check(x):\n"
+        "    tl.device_assert(tl.load(x + tl.program_id(0)) != 5, 'five')\n"
+        "check[(8,)](torch.arange(8, device='cuda'))\n"
+    )
+    result = subprocess.run([sys.executable, "-m", "wavetile", "run", script], capture_output=True, text=True)
+    assert "asserting.py:4" in result.stderr and "program (5, 0, 0) of `check`: five" in result.stderr, (
+        result.stderr
+    )
+
+
+def test_autotuning_avoids_a_bad_configuration():
+    configs = [wavetile.Config({"BLOCK": block}, num_warps=1) for block in (1, 512, 1024, 2)]
+    kernel = wavetile.autotune(configs, ["n"], restore_value=["x"])(fresh(scale))
+    x = torch.ones(1 << 22, device="cuda")
+    kernel[lambda meta: (len(x) // meta["BLOCK"],)](x, x, 2.0, len(x))
+    assert kernel.best_config.kwargs["BLOCK"] >= 512 and (x == 2).all()

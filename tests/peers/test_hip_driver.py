@@ -1,0 +1,224 @@
+"""The HIP driver and the quick launch path, against a stand-in library that runs kernels on the emulator.
+
+As ROCm's does, the stand-in lays the arguments out from the code object's metadata, here read by LLVM.
+"""
+
+import ctypes
+import gc
+import re
+import struct
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_uint, c_void_p
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import wavetile
+import wavetile.language as tl
+from wavetile import emulator
+from wavetile.cli.selftest_kernels import CHECKS
+from wavetile.runtime import devices, hip, jit
+
+from ..runtime.kernels import fresh, put, scale
+
+STREAM = 1 << 40  # too wide for an `int`
+ARGUMENT = re.compile(r"\.offset:\s+(\d+)\s+\.size:\s+(\d+)\s+\.value_kind:\s+(?!hidden)\w")
+
+
+class Tensor:
+    """As much of a PyTorch tensor on a GPU as the runtime uses."""
+
+    is_cuda = True
+
+    def __init__(self, array, index=0):
+        self.array, self.dtype = array, array.dtype
+        self.device = SimpleNamespace(type="cuda", index=index)
+        self._address = array.ctypes.data
+        self._whole = whole = array if array.base is None else array.base
+        self._storage = SimpleNamespace(data_ptr=lambda: whole.ctypes.data, nbytes=lambda: whole.nbytes)
+
+    def data_ptr(self):
+        return self._address
+
+    def get_device(self):
+        return self.device.index
+
+    def storage_offset(self):
+        return self._address - self._whole.ctypes.data
+
+    def untyped_storage(self):
+        return self._storage
+
+
+class Card:
+    def __init__(self, library, folder):
+        self.library, self.folder = library, folder
+        self.assemblies, self.functions, self.arrays, self.streams, self.logs = [], [None], [], [], []
+        self._callbacks = {
+            "on_load": CFUNCTYPE(c_int, c_void_p, c_char_p)(self.load),
+            "on_launch": CFUNCTYPE(c_int, c_int, POINTER(c_uint), c_void_p, POINTER(c_void_p))(self.launch),
+        }
+        for name, callback in self._callbacks.items():
+            c_void_p.in_dll(library, name).value = ctypes.cast(callback, c_void_p).value
+
+    def put(self, array, index=0):
+        self.arrays.append(array := array.copy())
+        return Tensor(array, index)
+
+    def load(self, image, name):
+        header = ctypes.string_at(image, 64)
+        (sections,), (each, count) = (
+            struct.unpack_from("<Q", header, 40),
+            struct.unpack_from("<HH", header, 58),
+        )
+        (path := self.folder / "loaded.hsaco").write_bytes(ctypes.string_at(image, sections + each * count))
+        listing = subprocess.check_output(["llvm-readelf-22", "--notes", "--dyn-syms", path], text=True)
+        if not re.search(rf"GLOBAL.* {name.decode()}\.kd\n", listing):
+            return 0
+        places = [(int(offset), int(size)) for offset, size in ARGUMENT.findall(listing)]
+        self.functions.append((emulator.Kernel(self.assemblies[-1]), places))
+        return len(self.functions) - 1
+
+    def launch(self, function, sizes, stream, parameters):
+        kernel, places = self.functions[function]
+        kernarg = b""
+        for n, (offset, size) in enumerate(places):
+            kernarg = kernarg.ljust(offset, b"\0") + ctypes.string_at(parameters[n], size)
+        regions = [emulator.Region(array.ctypes.data, array.nbytes, True, "array") for array in self.arrays]
+        self.streams.append(stream)
+        try:
+            kernel.launch(tuple(sizes[:3]), sizes[3], sizes[6], kernarg, regions + self.logs)
+        except wavetile.KernelFault:
+            pass  # a card does not stop the call that launched it
+        return 0
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    path = tmp_path_factory.mktemp("hip") / "libamdhip64.so"
+    subprocess.run(
+        ["gcc", "-shared", "-fPIC", "-o", path, Path(__file__).with_name("hip_stand_in.c")], check=True
+    )
+    return ctypes.CDLL(path)
+
+
+@pytest.fixture
+def card(library, tmp_path, monkeypatch):
+    def current_device():
+        library.hipGetDevice(ctypes.byref(index := c_int()))
+        return index.value
+
+    torch = SimpleNamespace(
+        version=SimpleNamespace(hip="7.0"),
+        _C=SimpleNamespace(
+            _cuda_getCurrentRawStream=lambda index: STREAM + index, _cuda_getDevice=current_device
+        ),
+        cuda=SimpleNamespace(
+            get_device_properties=lambda _: SimpleNamespace(gcnArchName="gfx950:sramecc+:xnack-")
+        ),
+    )
+    card, load, allocate = Card(library, tmp_path), hip.HipDevice.load, hip.HipDevice.allocate_on_host
+
+    def load_with_assembly(device, binary):  # the emulator reads the text of a code object, not its bytes
+        card.assemblies.append(binary.asm["amdgcn"])
+        return load(device, binary)
+
+    def allocate_visibly(device, size):
+        addresses = allocate(device, size)
+        card.logs.append(emulator.Region(addresses[1], size, True, "log"))
+        return addresses
+
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.setattr(hip.HipDevice, "load", load_with_assembly)
+    monkeypatch.setattr(hip.HipDevice, "allocate_on_host", allocate_visibly)
+    yield card
+    devices.gpu.cache_clear()
+
+
+@pytest.mark.parametrize("check", CHECKS[:4], ids=lambda check: check.__name__)
+def test_the_selftest_kernels(card, check):
+    assert check(card.put, lambda tensor: tensor.array).target == "gfx950"
+    assert card.streams == [STREAM]
+
+
+def test_repeated_launches_are_quick_and_never_take_the_wrong_code(card, monkeypatch):
+    kernel, slow = fresh(scale), []
+    monkeypatch.setattr(kernel, "_run", lambda *args, run=kernel._run: slow.append(1) or run(*args))
+    x, out = card.put(np.arange(300, dtype=np.float32)), card.put(np.zeros(300, np.float32))
+    odd, whole = Tensor(x.array[1:]), card.put(np.arange(300, dtype=np.int32))
+    calls = [
+        (x, 2.0, 256),
+        (x, 1e300, 256),
+        (x, 1, 256),
+        (x, True, 256),
+        (x, 2.0, 255),
+        (odd, 2.0, 256),
+        (whole, 3, 9),
+    ]
+    for _ in range(4):
+        slow.clear()
+        for source, factor, n in calls:
+            out.array[:] = 0
+            kernel[(1,)](source, out, factor, n, BLOCK=256, num_warps=1)
+            with np.errstate(all="ignore"):
+                assert_array_equal(out.array, np.pad(source.array[:n] * np.float32(factor), (0, 300 - n)))
+    assert len(slow) == 1  # for the float that has to be rounded to infinity
+
+
+def test_equal_constants_of_other_types_are_other_kernels(card):
+    @wavetile.jit
+    def bits(out, VALUE: tl.constexpr):
+        tl.store(out, 1 / tl.full((), VALUE, tl.float32))
+
+    out = card.put(np.zeros(1, np.float32))
+    for value, expected in [(0.0, np.inf)] * 3 + [(-0.0, -np.inf)]:
+        bits[(1,)](out, value)
+        assert out.array[0] == expected
+
+
+def test_a_launch_goes_to_its_tensors_device_from_any_thread(card):
+    kernel, outs = fresh(put), [card.put(np.zeros(1, np.int32), n % 2) for n in range(40)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: kernel[(1,)](outs[n], 2 + n % 3), range(40)))
+    assert [out.array[0] for out in outs] == [2 + n % 3 for n in range(40)]
+    assert sorted(card.streams) == [STREAM] * 20 + [STREAM + 1] * 20
+
+
+def test_a_host_array_among_gpu_tensors_is_refused(card):
+    x = card.put(np.zeros(64, np.float32))
+    with pytest.raises(wavetile.CompilationError, match="argument `out` of `scale` is on cpu"):
+        scale[(1,)](x, x.array, 2.0, 64)
+
+
+def test_prints_and_assertions(card, capsys):
+    @wavetile.jit(debug=True)
+    def check(x):
+        tl.device_print("x", tl.load(x))
+        tl.device_assert(tl.load(x) > 0, "positive")
+
+    check[(1,)](card.put(np.array([3], np.int32)))
+    with pytest.raises(wavetile.KernelFault, match="positive"):
+        check[(1,)](card.put(np.array([-3], np.int32)))
+    assert capsys.readouterr().out == "pid (0, 0, 0) idx () x: 3\npid (0, 0, 0) idx () x: -3\n"
+
+
+def test_a_million_launches_leak_nothing(card, monkeypatch):
+    c_void_p.in_dll(card.library, "on_launch").value = None
+    monkeypatch.setattr(jit, "_MEMO_LIMIT", 8)
+    monkeypatch.setattr(sys.modules["torch"]._C, "_cuda_getDevice", int)
+    kernel, out = fresh(put), card.put(np.zeros(1, np.int32))
+
+    def blocks_after(count, first):
+        for n in range(count):
+            kernel[(1,)](out, first + n // 100)  # a new value now and then, which goes the slow way
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    before = blocks_after(5000, 2)
+    assert blocks_after(1_000_000, 100) - before < 500
+    assert ctypes.c_long.in_dll(card.library, "launches").value > 1_000_000

@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+
+import wavetile
+import wavetile.language as tl
+from wavetile import CompilationError, Config, KernelFault
+from wavetile.runtime import autotuner, cache, devices, parallel
+
+from .kernels import fresh
+
+
+@wavetile.jit
+def bump(x, n, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK >= 16)
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x + index, tl.load(x + index) + 1)
+
+
+def tuned(*blocks, **options):
+    return wavetile.autotune([Config({"BLOCK": block}) for block in blocks], ["n"], **options)(fresh(bump))
+
+
+def run(kernel, n=64, x=None):
+    x = np.zeros(n, np.int32) if x is None else x
+    kernel[lambda meta: (wavetile.cdiv(n, meta["BLOCK"]),)](x, n)
+    return set(x.tolist())
+
+
+def test_the_emulator_takes_the_first_configuration_that_fits():
+    kernel = wavetile.autotune([Config({"BLOCK": 16}, num_warps=64), *tuned(8, 32, 16).configs], ["n"])(bump)
+    assert run(kernel) == {1}
+    assert kernel.best_config.kwargs == {"BLOCK": 32}
+
+
+def test_if_none_fits_the_reason_is_given():
+    with pytest.raises(CompilationError, match="static assertion"):
+        run(tuned(4, 8))
+
+
+def test_on_request_every_configuration_is_run_and_leaves_no_trace(monkeypatch):
+    assert run(tuned(16, 128)) == {1}
+    monkeypatch.setenv("WAVETILE_CHECK_CONFIGS", "1")
+    assert run(tuned(16, 32, 8)) == {1}
+    with pytest.raises(KernelFault) as caught:
+        run(tuned(16, 128))
+    assert "BLOCK: 128" in caught.value.__notes__[0]
+
+
+def test_pruning():
+    pruning = {
+        "early_config_prune": lambda configs, args, **_: [
+            c for c in configs if c.kwargs["BLOCK"] <= args["n"]
+        ],
+        "perf_model": lambda BLOCK, **_: -BLOCK,
+        "top_k": 1,
+    }
+    kernel = tuned(16, 32, 128, prune_configs_by=pruning)
+    assert run(kernel) == {1}
+    assert kernel.best_config.kwargs == {"BLOCK": 32}
+
+
+def test_heuristics_and_conflicts():
+    assert run(wavetile.heuristics({"BLOCK": lambda args: args["n"] // 2})(bump)) == {1}
+    with pytest.raises(CompilationError, match="autotunes BLOCK"):
+        tuned(16, 32)[(1,)](np.zeros(16, np.int32), 16, BLOCK=16)
+
+
+@pytest.fixture
+def timed(monkeypatch):
+    """Tuning as on a GPU, with a clock that finds each trial faster than the last."""
+    device = devices.emulator()
+    pretence = type("Gpu", (), {"is_gpu": True, "target": device.target, "properties": device.properties})
+    monkeypatch.setattr(autotuner.Autotuner, "_device", lambda *_: pretence)
+    trials = []
+
+    def do_bench(call, quantiles):
+        call()
+        trials.append(call)
+        return [1 / len(trials)] * 3
+
+    return trials, do_bench
+
+
+@pytest.mark.parametrize(("protection", "expected"), [("restore_value", 6), ("reset_to_zero", 1)])
+def test_timing_picks_the_fastest_and_undoes_its_trials(timed, protection, expected):
+    kernel = tuned(16, 32, 8, do_bench=timed[1], **{protection: ["x"]})
+    assert run(kernel, x=np.full(64, 5, np.int32)) == {expected}
+    assert kernel.best_config.kwargs == {"BLOCK": 32}
+
+
+def test_timings_are_kept_on_disk_for_each_key(timed):
+    trials, do_bench = timed
+    for n, expected in [(64, 2), (64, 2), (128, 4)]:
+        run(tuned(16, 32, do_bench=do_bench, cache_results=True), n)
+        assert len(trials) == expected
+
+
+def test_compiling_in_parallel_gives_the_same_code(tmp_path, monkeypatch):
+    def requests(folder):
+        monkeypatch.setenv("WAVETILE_CACHE_DIR", str(tmp_path / folder))
+        kernel, x = fresh(bump), np.zeros(64, np.int32)
+        return [kernel.request((x, 64, block), {}, (1,)) for block in (16, 32)]
+
+    parallel.compile_all(together := requests("together"))
+    assert len(cache.entries()) == 4
+    assert [each.kernel().binary for each in together] == [each.kernel().binary for each in requests("alone")]
+
+
+def test_the_testing_module(capsys):
+    testing = wavetile.testing
+    low, high = testing.do_bench(lambda: None, rep=0.01, quantiles=(0.1, 0.9))
+    assert 0 <= low <= high
+    with pytest.raises(AssertionError):
+        testing.assert_close(np.ones(2), np.full(2, 1.1))
+    sweep = testing.Benchmark(["n"], [1, 2], "power", [2, 3], ["square", "cube"], "powers", {})
+    testing.perf_report(sweep)(lambda n, power: n**power).run(print_data=True)
+    assert capsys.readouterr().out.split() == ["powers:", "n", "square", "cube", "1", "1", "1", "2", "4", "8"]

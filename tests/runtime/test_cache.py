@@ -1,0 +1,141 @@
+import errno
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from wavetile.cli import main
+from wavetile.runtime import cache
+
+from .kernels import fresh, put
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("WAVETILE_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def launch(value=5, **options):
+    out = np.zeros(1, np.int32)
+    kernel = fresh(put)[(1,)](out, value, **options)
+    assert out[0] == value
+    return kernel
+
+
+def test_a_cached_kernel_is_the_compiled_one_and_loads_no_compiler():
+    assert launch().binary == launch().binary
+    script = f"""
+import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})
+import wavetile, kernels
+kernels.put.compile(wavetile.MockTensor("int32"), 5, target="sm_90").asm["ptx"]
+print(*sys.modules)"""
+    cold, warm = (
+        subprocess.check_output([sys.executable, "-c", script], text=True).split() for _ in range(2)
+    )
+    heavy = (
+        "wavetile.passes",
+        "wavetile.frontend",
+        "wavetile.ir",
+        "llvmlite",
+        "ml_dtypes",
+        "numpy",
+        "torch",
+        "rich",
+    )
+    assert "wavetile.passes" in cold
+    assert not [name for name in warm if name.startswith(heavy)]
+
+
+def test_the_key_covers_options_target_and_the_compiler(monkeypatch):
+    keys = [launch().hash, launch(16).hash, launch(num_warps=2).hash]
+    monkeypatch.setenv("WAVETILE_TARGET", "gfx950")
+    keys.append(launch().hash)
+    monkeypatch.setattr(cache, "_compiler_stamp", lambda: "another release")
+    assert len({*keys, launch().hash}) == 5
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[: len(data) // 2],
+        lambda data: data.replace(b"store", b"stare") + b" ",
+    ],
+    ids=["empty", "cut short", "altered"],
+)
+def test_a_damaged_entry_is_compiled_again(damage):
+    launch()
+    good = {path: path.read_bytes() for path in cache.entries()}
+    for path, data in good.items():
+        path.write_bytes(damage(data))
+    launch()
+    assert {path: path.read_bytes() for path in good} == good
+
+
+def test_an_entry_under_the_wrong_name_is_a_miss():
+    first, second = cache.key(1), cache.key(2)
+    cache.store(first, "first")
+    cache.store(second, "second")
+    cache._path(first).replace(cache._path(second))
+    assert cache.load(second) is None
+
+
+def test_a_folder_that_cannot_be_written_only_costs_time(folder):
+    folder.write_text("a file is in the way")
+    launch()
+
+
+def test_a_full_disk_leaves_nothing_behind(monkeypatch):
+    write = Path.write_bytes
+
+    def fill_up(path, data):
+        write(path, data[:10])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    launch()
+    assert not cache.entries()
+
+
+def test_readers_never_see_half_an_entry_though_writers_race_and_are_killed():
+    key = cache.key("contended")
+    script = f"""
+from wavetile.runtime import cache
+while True:
+    cache.store({key!r}, "x" * 500_000); print(flush=True)"""
+    writers = [subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) for _ in range(3)]
+    try:
+        for writer in writers:
+            writer.stdout.readline()
+        for writer in writers:
+            assert all(cache.load(key) == "x" * 500_000 for _ in range(10))
+            writer.kill()
+    finally:
+        for writer in writers:
+            writer.kill()
+            writer.communicate()
+    assert cache.load(key) == "x" * 500_000
+
+
+def test_the_size_is_bounded_and_what_is_in_use_stays(monkeypatch):
+    monkeypatch.setattr(cache, "LIMIT_BYTES", 256 * 3 * 4096)
+    keys = [f"{n:064x}" for n in range(8)]  # all in one folder
+    for age, key in enumerate(keys):
+        cache.store(key, age)
+        os.utime(cache._path(key), (age, age))
+        assert cache.load(keys[0]) == 0
+    assert [cache.load(key) for key in keys] == [0, None, None, None, None, None, 6, 7]
+
+
+def test_the_command_shows_and_clears_only_our_files(folder):
+    launch()
+    (mine := folder / "00" / "notes.txt").parent.mkdir(exist_ok=True)
+    mine.write_text("the user's")
+    assert f"{folder}: 2 entries" in CliRunner().invoke(main, ["cache"]).output
+    assert CliRunner().invoke(main, ["cache", "--clear"]).exit_code == 0
+    assert [path for path in folder.rglob("*") if path.is_file()] == [mine]

@@ -1,0 +1,99 @@
+import ast
+import importlib.util
+import linecache
+import types
+
+import pytest
+
+import wavetile.language as tl
+from wavetile import CompilationError
+from wavetile.base.source import Describer, KernelSource
+
+PROGRAM = """\
+import functools
+def outer():
+    @functools.lru_cache
+    @(lambda fn: fn)
+    def kernel(x, BLOCK: "tl.constexpr" = 4):
+        '''A docstring, é,
+that leaves its indentation.'''
+        return x
+    return kernel
+"""
+
+
+def imported(path):
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def as_in_a_notebook(text, **names):
+    linecache.cache["<cell>"] = len(text), None, text.splitlines(True), "<cell>"
+    names["KernelSource"], names["__name__"] = KernelSource, "cell"
+    exec(compile(text, "<cell>", "exec"), names)
+    return names
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline", "indent"),
+    [("utf-8", "\n", "    "), ("utf-8-sig", "\r\n", "    "), ("utf-8", "\n", "\t")],
+)
+def test_a_nested_decorated_function_keeps_its_lines_and_columns(tmp_path, encoding, newline, indent):
+    path = tmp_path / "saved.py"
+    path.write_text(PROGRAM.replace("    ", indent), encoding, newline=newline)
+    source = KernelSource(imported(path).outer())
+    path.write_text("# edited after the import\n")
+    last = source.tree().body[-1]
+    assert (source.tree().lineno, last.lineno, last.col_offset) == (5, 8, 2 * len(indent))
+    assert [(param.name, param.is_constexpr) for param in source.params] == [("x", False), ("BLOCK", True)]
+
+
+def test_a_function_without_source_is_refused():
+    names = {}
+    exec("def kernel(): pass", names)
+    with pytest.raises(CompilationError, match="source of `kernel` cannot be found"):
+        KernelSource(names["kernel"]).tree()
+
+
+def test_the_source_can_be_replaced():
+    source = as_in_a_notebook("@KernelSource\ndef kernel():\n    return OLD\n")["kernel"]
+    before = source.fingerprint()
+    source._unsafe_update_src(source.src.replace("OLD", "NEW"))
+    assert ast.unparse(source.tree().body[0]) == "return NEW"
+    assert source.fingerprint() != before
+
+
+CALLS = """\
+def plain(): return {plain} + INNER
+@KernelSource
+def helper(): return {helper} + helper()
+@KernelSource
+def kernel(x):
+    i = x + SIZE + helper() + plain() + config.WIDTH
+"""
+
+
+def fingerprint(plain=0, helper=0, WIDTH=1, **names):
+    config = types.ModuleType("config")
+    config.WIDTH = WIDTH
+    names = {"SIZE": tl.constexpr(1), "INNER": 1, "config": config} | names
+    return as_in_a_notebook(CALLS.format(plain=plain, helper=helper), **names)["kernel"].fingerprint()
+
+
+@pytest.mark.parametrize(
+    "change", [{"plain": 1}, {"helper": 1}, {"WIDTH": 2}, {"INNER": 2}, {"SIZE": tl.constexpr(1.0)}], ids=str
+)
+def test_the_fingerprint_covers_what_a_kernel_reaches(change):
+    assert fingerprint(**change) != fingerprint()
+
+
+def test_the_fingerprint_ignores_what_it_does_not():
+    assert fingerprint(i=5, x=6, unused=7) == fingerprint()
+
+
+def test_descriptions_tell_equal_values_apart():
+    values = [1, True, 1.0, 0.0, -0.0, "1", (1,), (True,), tl.float16, tl.bfloat16, None]
+    values += [types.SimpleNamespace(a=1), types.SimpleNamespace(a=2), tl.exp, tl.log, lambda: 1, lambda: 2]
+    assert len({Describer().describe(value) for value in values}) == len(values)
