@@ -24,6 +24,7 @@ from ..passes.allocate_shared import allocate_shared
 from ..passes.assign_layouts import assign_layouts
 from ..passes.check_overflow import check_overflow
 from ..passes.choose_warps import choose_warps
+from ..passes.device_log import device_log
 from ..passes.pack_programs import pack_programs
 from ..passes.place_barriers import place_barriers
 from ..passes.simplify import simplify
@@ -36,6 +37,7 @@ CANONICAL = (Pass(simplify),)
 BEFORE_LAYOUTS = (
     Pass(simplify),
     Pass(check_overflow),
+    Pass(device_log),
     Pass(pack_programs, optional=True),
     Pass(split_pointers, optional=True),
     Pass(simplify),
