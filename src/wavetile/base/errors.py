@@ -55,3 +55,7 @@ class OutOfResources(CompilationError):
 
 class KernelFault(WavetileError):
     """A kernel went wrong while it ran: a stray access, a race, a failed assertion."""
+
+
+class CompileTimeAssertionFailure(CompilationError):
+    """A `tl.static_assert` failed. Autotuning skips these too."""

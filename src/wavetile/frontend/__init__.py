@@ -9,8 +9,10 @@ is one `tt.func`.
     loops         `for` and `while`
     merging       one value out of two, where paths meet
     kernel        the function and its arguments
+    library       the maths of `tl`, for IR that came as text
 """
 
 from .kernel import generate
+from .library import expand_library
 
-__all__ = ["generate"]
+__all__ = ["expand_library", "generate"]

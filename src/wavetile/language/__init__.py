@@ -78,14 +78,13 @@ _LAZY |= {
 __getattr__ = lazy_attributes(globals(), _LAZY)
 
 __all__ = [
-    *("PropagateNan", "TRITON_MAX_TENSOR_NUMEL", "const", "constexpr", "constexpr_type", "slice", "tuple"),
-    *("block_type", "dtype", "get_int_dtype", "pi32_t", "pointer_type", "str_to_ty", "tensor", "tuple_type"),
-    *("int1", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "void"),
-    *("float8e4b8", "float8e4b15", "float8e4nv", "float8e5", "float8e5b16"),
-    *("bfloat16", "float16", "float32", "float64"),
-    *("constexpr_function", "must_use_result"),
-    *_LAZY,
-]
+    "TRITON_MAX_TENSOR_NUMEL", "PropagateNan", "bfloat16", "block_type", "const", "constexpr",
+    "constexpr_function", "constexpr_type", "dtype", "float8e4b8", "float8e4b15", "float8e4nv", "float8e5",
+    "float8e5b16", "float16", "float32", "float64", "get_int_dtype", "int1", "int8", "int16", "int32",
+    "int64", "must_use_result", "pi32_t", "pointer_type", "slice", "str_to_ty", "tensor", "tuple",
+    "tuple_type", "uint8", "uint16", "uint32", "uint64", "void",
+]  # fmt: skip
+__all__ += _LAZY
 
 
 def __dir__() -> list[str]:

@@ -29,6 +29,7 @@ class KernelBuilder(Builder):
         self.target = target
         self.call = call  # calls a `jit` function or a Python one, given its arguments
         self.depth = 0  # of inlined calls
+        self.elementwise_only = False  # the library may not reduce, because layouts are fixed already
         self._spent = 0
 
     @property

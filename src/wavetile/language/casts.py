@@ -183,7 +183,7 @@ def _between_floats(x: tensor, to: dtype, rounding: str) -> tensor:
 
 
 def _to_e4b15(x: tensor, rounding: str) -> tensor:
-    """fp8e4b15 is fp16 without the top bit of its exponent. As in Triton, ties round up, and 1.75 is the cap."""
+    """It is fp16 without the top bit of the exponent. As in Triton, ties round up, and 1.75 is the cap."""
     bits = reinterpret(cast(x, float16, "rtz" if x.dtype.itemsize > 2 else None), uint16)
     magnitude = emit(arith.MinUI((bits & 0x7FFF).handle, constant(0x3F00, uint16, x.shape).handle), uint16)
     kept = (magnitude + (0x40 if rounding == "rtne" else 0)) >> 7

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..base.errors import CompilationError
+from ..base.errors import CompilationError, CompileTimeAssertionFailure
 from ..ir.dialects import gpu, tt
 from .building import builder
 from .casts import to_tensor
@@ -18,7 +18,9 @@ def static_assert(cond: Any, msg: Any = "") -> None:
     if isinstance(cond, tensor):
         raise CompilationError("the condition of tl.static_assert is not known at compile time")
     if not cond:
-        raise CompilationError(f"static assertion failed: {msg}" if msg else "static assertion failed")
+        raise CompileTimeAssertionFailure(
+            f"static assertion failed: {msg}" if msg else "static assertion failed"
+        )
 
 
 def device_print(prefix: Any = "", *args: Any, hex: bool = False) -> None:

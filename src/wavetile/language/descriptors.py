@@ -1,4 +1,4 @@
-"""Tensor descriptors: a tensor in global memory, read and written a block at a time, with its edges checked."""
+"""Tensor descriptors: a tensor in global memory, read and written a block at a time."""
 
 from __future__ import annotations
 

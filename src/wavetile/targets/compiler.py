@@ -25,6 +25,9 @@ from ..passes.assign_layouts import assign_layouts
 from ..passes.check_overflow import check_overflow
 from ..passes.choose_warps import choose_warps
 from ..passes.device_log import device_log
+from ..passes.expand_casts import expand_casts
+from ..passes.expand_descriptors import expand_descriptors
+from ..passes.expand_dots import expand_dots
 from ..passes.pack_programs import pack_programs
 from ..passes.place_barriers import place_barriers
 from ..passes.simplify import simplify
@@ -33,11 +36,13 @@ from ..passes.split_pointers import split_pointers
 from . import get_target
 from .backend import Backend, Pass
 
-CANONICAL = (Pass(simplify),)
+CANONICAL = (Pass(expand_descriptors), Pass(simplify))
 BEFORE_LAYOUTS = (
     Pass(simplify),
     Pass(check_overflow),
     Pass(device_log),
+    Pass(expand_dots),
+    Pass(expand_casts),
     Pass(pack_programs, optional=True),
     Pass(split_pointers, optional=True),
     Pass(simplify),

@@ -1,0 +1,51 @@
+"""Code from outside the language: inline PTX, and calls of the vendors' maths libraries."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..base.errors import CompilationError
+from ..ir.dialects import tt
+from .building import builder, ir_type
+from .compile_time import unwrap
+from .dtypes import checked_dtype
+from .shapes import broadcast_all, common_shape, static_int
+from .values import tensor
+
+
+def inline_asm_elementwise(
+    asm: str, constraints: str, args: Sequence[Any], dtype: Any, is_pure: bool, pack: int, **_: Any
+) -> Any:
+    """Runs `asm` on `pack` elements at a time. `dtype` is the result's type, or a tuple of several."""
+    if not builder().is_nvidia:
+        raise CompilationError(
+            f"inline assembly is only supported as PTX, and this kernel is compiled for {builder().target}; "
+            "guard it with `tl.target_info.is_cuda()`"
+        )
+    dtype, operands = unwrap(dtype), broadcast_all(*args)
+    elements = [checked_dtype(each) for each in (dtype if isinstance(dtype, tuple) else [dtype])]
+    types = [ir_type(each, common_shape(*operands)) for each in elements]
+    handles = [each.handle for each in operands]
+    op = tt.InlineAsm(handles, asm, constraints, bool(is_pure), static_int(pack, "pack"), type=types)
+    results = tuple(map(tensor, builder().add(op).results, elements))
+    return results if isinstance(dtype, tuple) else results[0]
+
+
+def extern_elementwise(
+    lib_name: str,
+    lib_path: str,
+    args: Sequence[Any],
+    arg_type_symbol_dict: Mapping[Any, Any],
+    is_pure: bool,
+    **_: Any,
+) -> tensor:
+    """No library is linked: the symbol for these operand types has to be one of libdevice's."""
+    from .extra.libdevice import by_symbol
+
+    operands = broadcast_all(*args)
+    types = tuple(each.dtype for each in operands)
+    if types not in arg_type_symbol_dict:
+        raise CompilationError(f"the external function takes {list(arg_type_symbol_dict)}, not {types}")
+    symbol, result = arg_type_symbol_dict[types]
+    return by_symbol(symbol)(*operands).to(result)

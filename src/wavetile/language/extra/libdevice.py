@@ -1,0 +1,109 @@
+"""CUDA's libdevice and ROCm's OCML, by Triton's names. All are our own code, and work on every target."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+from ...base.errors import CompilationError
+from .. import arithmetic, dtypes
+from ..casts import reinterpret, to_tensor
+from ..functions import error, exact, exponential, native, trigonometric
+from ..values import tensor
+
+Function = Callable[..., tensor]
+
+
+def _from(module: Any, names: str) -> dict[str, Function]:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+def _rounding_to(element: dtypes.dtype, rounding: Function) -> Function:
+    return lambda x: rounding(x).to(element)
+
+
+def _converting_to(element: dtypes.dtype) -> Function:
+    return lambda x: to_tensor(x).to(element)
+
+
+def _bits_as(element: dtypes.dtype) -> Function:
+    return lambda x: reinterpret(to_tensor(x), element)
+
+
+_INTEGERS = {"int": dtypes.int32, "uint": dtypes.uint32, "ll": dtypes.int64, "ull": dtypes.uint64}
+_FLOATS = {"float": dtypes.float32, "double": dtypes.float64}
+_ROUNDINGS = {"rn": native.rint, "rz": native.trunc, "rd": native.floor, "ru": native.ceil}
+
+FUNCTIONS: dict[str, Function] = {
+    **_from(native, "abs ceil copysign div_rn floor fma rint rsqrt sqrt_rn trunc"),
+    **_from(exact, "brev byte_perm clz fdim ffs fmod ilogb isinf isnan ldexp llround logb mulhi nextafter"),
+    **_from(exact, "popc round signbit"),
+    **_from(exponential, "acosh asinh atanh cbrt cosh exp exp2 exp10 expm1 hypot log log1p log2 log10 pow"),
+    **_from(exponential, "sinh tanh"),
+    **_from(trigonometric, "acos asin atan atan2 cos cospi fast_cosf fast_sinf fast_tanf sin sinpi tan"),
+    **_from(error, "erf erfc erfinv"),
+    "sqrt": native.sqrt_rn,
+    "nearbyint": native.rint,
+    "llrint": _rounding_to(dtypes.int64, native.rint),
+    "scalbn": exact.ldexp,
+    "finitef": exact.isfinite,
+    "isfinited": exact.isfinite,
+    "saturatef": lambda x: arithmetic.clamp(x, 0.0, 1.0),
+    "rcp_rn": lambda x: native.div_rn(1.0, x),
+    "rcbrt": lambda x: native.div_rn(1.0, exponential.cbrt(x)),
+    "rhypot": lambda x, y: native.div_rn(1.0, exponential.hypot(x, y)),
+    # As an fma, an operation is rounded on its own and never fused with its neighbour.
+    "fma_rn": native.fma,
+    "add_rn": lambda x, y: native.fma(x, 1.0, y),
+    "sub_rn": lambda x, y: native.fma(y, -1.0, x),
+    "mul_rn": lambda x, y: native.fma(x, y, -0.0),
+    "fast_dividef": native.fdiv,
+    "fast_expf": exponential.quick_exp,
+    "fast_exp10f": lambda x: exponential.quick_exp2(x * math.log2(10)),
+    "fast_logf": native.log,
+    "fast_log2f": native.log2,
+    "fast_log10f": lambda x: native.log2(x) * math.log10(2),
+    "fast_powf": lambda x, y: exponential.quick_exp2(y * native.log2(x)),
+    "fast_tanhf": exponential.tanh,
+    "double2float_rn": _converting_to(dtypes.float32),
+    "int_as_float": _bits_as(dtypes.float32),
+    "uint_as_float": _bits_as(dtypes.float32),
+    "float_as_int": _bits_as(dtypes.int32),
+    "float_as_uint": _bits_as(dtypes.uint32),
+    "longlong_as_double": _bits_as(dtypes.float64),
+    "double_as_longlong": _bits_as(dtypes.int64),
+}
+for _real, _real_type in _FLOATS.items():
+    for _whole, _whole_type in _INTEGERS.items():
+        FUNCTIONS[f"{_whole}2{_real}_rn"] = _converting_to(_real_type)
+        for _mode, _rounding in _ROUNDINGS.items():
+            FUNCTIONS[f"{_real}2{_whole}_{_mode}"] = _rounding_to(_whole_type, _rounding)
+
+_UNSUPPORTED = """cyl_bessel_i0 cyl_bessel_i1 double2hiint double2loint erfcinv erfcx hadd hiloint2double j0 j1 jn
+lgamma mul24 norm3d norm4d normcdf normcdfinv rcp64h remainder rhadd rnorm3d rnorm4d rsqrt_rn sad tgamma y0 y1 yn"""
+_SYMBOL_NAMES = {"fabs": "abs", "llabs": "abs", "fast_fdividef": "fast_dividef", "powi": "pow", "pown": "pow"}
+_SYMBOL_NAMES |= {"isfinite": "finitef", "mul64hi": "mulhi"}
+
+
+def by_symbol(symbol: str) -> Function:
+    """The function for a symbol such as `__nv_tanhf`, `__nv_fdiv_rn` or `__ocml_tanh_f32`."""
+    if match := re.fullmatch(r"(?:__nv_|__ocml_|__triton_hip_)(\w+?)(?:_f(?:16|32|64))?", symbol):
+        name = match[1]
+        for stem in (name, re.sub(r"(f|d|ll)$", "", name), re.sub(r"^[fd](?=\w+_rn$)", "", name)):
+            if found := FUNCTIONS.get(_SYMBOL_NAMES.get(stem, stem)):
+                return found
+    raise CompilationError(f"the external function {symbol} is not supported")
+
+
+def __getattr__(name: str) -> Function:
+    if name in FUNCTIONS:
+        return FUNCTIONS[name]
+    if name not in _UNSUPPORTED.split() and not name.endswith(("_rz", "_rd", "_ru")):
+        raise AttributeError(f"libdevice has no function `{name}`")
+
+    def refuse(*_: Any) -> tensor:  # libraries import such names long before any kernel uses them
+        raise CompilationError(f"libdevice.{name} is not supported")
+
+    return refuse

@@ -1,0 +1,144 @@
+"""Functions whose result is exact."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...base.errors import CompilationError
+from ...ir.dialects import math
+from ..arithmetic import maximum, unify, where
+from ..building import builder, emit, repeat_while
+from ..casts import reinterpret, to_tensor
+from ..dtypes import float32, float64, get_int_dtype, int32, int64, uint32, uint64
+from ..reductions import any_of
+from ..values import tensor
+from .floats import INF, NAN, bits_of, decompose, with_exponent
+from .native import abs, copysign, div_rn, fma, real_function, trunc, umulhi
+
+
+@real_function
+def isnan(x: tensor) -> tensor:
+    return x != x
+
+
+@real_function
+def isinf(x: tensor) -> tensor:
+    return abs(x) == INF
+
+
+@real_function
+def isfinite(x: tensor) -> tensor:
+    return abs(x) < INF
+
+
+@real_function
+def signbit(x: tensor) -> tensor:
+    return (bits_of(x) < 0).to(int32)
+
+
+@real_function
+def round(x: tensor) -> tensor:
+    """Halves go away from zero."""
+    whole = trunc(x)
+    return where(abs(x - whole) >= 0.5, whole + copysign(1.0, x), whole)
+
+
+@real_function
+def fdim(x: tensor, y: tensor) -> tensor:
+    return where(x <= y, 0.0, x - y)
+
+
+def ldexp(x: Any, n: Any) -> tensor:
+    x = to_tensor(x)
+    return with_exponent(x.to(float64 if x.dtype == float64 else float32), to_tensor(n).to(int32)).to(x.dtype)
+
+
+@real_function
+def ilogb(x: tensor) -> tensor:
+    ordinary = where(isinf(x), 2**31 - 1, decompose(abs(x))[1])
+    return where((x == 0) | isnan(x), -(2**31), ordinary)
+
+
+@real_function
+def logb(x: tensor) -> tensor:
+    return where(isfinite(x), where(x == 0, -INF, ilogb(x).to(x.dtype)), abs(x))
+
+
+def nextafter(x: Any, y: Any) -> tensor:
+    x, y = unify(x, y)
+    bits = bits_of(x)
+    stepped = reinterpret(where((x < y) == (x > 0), bits + 1, bits - 1), x.dtype)
+    tiny = copysign(reinterpret(bits & 0 | 1, x.dtype), y)
+    return where(isnan(x) | isnan(y), NAN, where(x == y, y, where(x == 0, tiny, stepped)))
+
+
+@real_function
+def fmod(x: tensor, y: tensor) -> tensor:
+    """Long division, taking as many bits at a step as keep the quotient an exact integer."""
+    defined = isfinite(x) & (abs(y) > 0)
+    rest, divisor = where(defined, abs(x), 0.0), where(defined, abs(y), 1.0)
+    width, divisor_exponent = x.dtype.fp_mantissa_width - 2, decompose(divisor)[1]
+
+    def step(rest: tensor) -> list[tensor]:
+        multiple = with_exponent(divisor, maximum(decompose(rest)[1] - divisor_exponent - width, 0))
+        left = fma(-trunc(div_rn(rest, multiple)), multiple, rest)
+        return [where(rest < divisor, rest, where(left < 0, left + multiple, left))]
+
+    if builder().elementwise_only:
+        for _ in range(2 * x.dtype.exponent_bias // width + 3):
+            (rest,) = step(rest)
+    else:
+        (rest,) = repeat_while(lambda rest: any_of(rest >= divisor), step, rest)
+    return where(defined, copysign(rest, x), NAN)
+
+
+def _word(x: Any) -> tensor:
+    x = to_tensor(x)
+    if not x.dtype.is_int() or x.dtype.int_bitwidth < 32:
+        raise CompilationError(f"expected an integer of 32 or 64 bits, not {x.dtype}")
+    return x
+
+
+def _count(op: Any, x: Any) -> tensor:
+    x = _word(x)
+    return emit(op(x.handle), x.dtype).to(int32)
+
+
+def popc(x: Any) -> tensor:
+    return _count(math.CtPop, x)
+
+
+def clz(x: Any) -> tensor:
+    return _count(math.CtLz, x)
+
+
+def ffs(x: Any) -> tensor:
+    """The position of the lowest set bit, counting from 1; or 0."""
+    return where(x == 0, 0, _count(math.CtTz, x) + 1)
+
+
+def brev(x: Any) -> tensor:
+    x = _word(x)
+    width = x.dtype.int_bitwidth
+    bits = x.to(get_int_dtype(width, signed=False))
+    for shift in (1 << level for level in range(width.bit_length() - 1)):
+        lower_halves = (2**width - 1) // (2**shift + 1)
+        bits = (bits & lower_halves) << shift | (bits >> shift) & lower_halves
+    return bits.to(x.dtype)
+
+
+def mulhi(x: Any, y: Any) -> tensor:
+    x, y = unify(x, y)
+    high = umulhi(x, y)
+    return high - where(x < 0, y, 0) - where(y < 0, x, 0) if x.dtype.is_int_signed() else high
+
+
+def byte_perm(x: Any, y: Any, selector: Any) -> tensor:
+    """Each of the selector's four lowest nibbles picks one of the eight bytes of `x` and `y`."""
+    low, high, selector = (_word(each).to(uint32).to(uint64) for each in (x, y, selector))
+    picks = [((high << 32 | low) >> (selector >> 4 * i & 7) * 8 & 0xFF) << 8 * i for i in range(4)]
+    return (picks[0] | picks[1] | picks[2] | picks[3]).to(int32)
+
+
+def llround(x: Any) -> tensor:
+    return round(x).to(int64)
