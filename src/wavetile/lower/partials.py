@@ -9,39 +9,22 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ..ir import Value
-from ..ir.dialects import arith, tt
+from ..ir.dialects import tt
 from ..layout import Layout, gf2, swizzle_for
 from ..passes.scratch import partial_offsets, settled_bits
+from ..passes.subgroup_reduce import KINDS
 from .context import Lowering
 from .memory import from_stored, stored_type, to_stored
 from .shared import Buffer
 
 Row = tuple[Value, ...]
 
-_KINDS: dict[type, str] = {
-    arith.AddI: "add",
-    arith.AddF: "add",
-    arith.MulI: "mul",
-    arith.MulF: "mul",
-    arith.AndI: "and",
-    arith.OrI: "or",
-    arith.XOrI: "xor",
-    arith.MinSI: "minsi",
-    arith.MinUI: "minui",
-    arith.MaxSI: "maxsi",
-    arith.MaxUI: "maxui",
-    arith.MinNumF: "minnumf",
-    arith.MaxNumF: "maxnumf",
-    arith.MinimumF: "minimumf",
-    arith.MaximumF: "maximumf",
-}
-
 
 def standard_kind(op: tt.Reduce | tt.Scan) -> str | None:
     """`gpu.subgroup_reduce`'s name for the combiner, if it is one standard op on its two arguments."""
     *body, end = op.combiner.ops
     if len(body) == 1 and set(body[0].operands) == set(op.combiner.args) and end.operands == body[0].results:
-        return _KINDS.get(type(body[0]))
+        return KINDS.get(type(body[0]))
     return None
 
 

@@ -11,11 +11,14 @@ Afterwards every thread that held part of a row holds the row's result, as the r
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
-from ..ir.dialects import tt
+from ..ir import Value
+from ..ir.dialects import gpu, tt
 from ..layout import gf2
+from ..passes.subgroup_reduce import butterfly
 from .context import Lowering, rule
-from .partials import Row, combine, exchange, rows_of
+from .partials import Row, combine, exchange, rows_of, standard_kind
 
 MOST_READ = 3  # warp bits whose results a thread reads by itself; beyond that, lanes share the work
 
@@ -68,6 +71,14 @@ def _clusters(positions: Iterable[int]) -> Iterator[tuple[int, int]]:
 
 
 def _across_lanes(lw: Lowering, op: tt.Reduce, row: Row, size: int, stride: int) -> Row:
-    for step in range(gf2.log2(size)):
-        row = combine(lw, op, row, tuple(lw.shuffle("xor", value, stride << step) for value in row))
-    return row
+    element = op.srcs[0].type.element
+    if (kind := standard_kind(op)) and element.bits >= 16:
+        source = Value(element)
+        lw.define(source, row)
+        lw.run([subgroup := gpu.SubgroupReduce(kind, source, True, size, stride)])
+        return (lw.scalar(subgroup.result),)
+
+    def shuffle(row: Row, distance: int) -> Row:
+        return tuple(lw.shuffle("xor", value, distance) for value in row)
+
+    return butterfly(row, partial(combine, lw, op), shuffle, size, stride)

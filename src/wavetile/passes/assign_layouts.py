@@ -33,6 +33,7 @@ from .apply_layouts import apply_layouts
 from .choose_dots import DotChoice, choose_dots
 from .coalesce import ACCESSES, DESCRIPTOR_ACCESSES, Access, Threads
 from .layout_rules import allows, derived_encoding, main_encoding
+from .order_accesses import order_accesses
 from .tile_flow import tiles, trace
 
 TRIPS = 16  # how often we take a loop to run
@@ -54,6 +55,7 @@ def assign_layouts(module: Module, context: Context) -> None:
         planner = _Planner(module, function, context)
         planner.decide()
         planner.report()
+        order_accesses(function, planner.flow, planner.access_layout)
         apply_layouts(function, planner.flow, planner.home, planner.wanted)
 
 
@@ -258,6 +260,16 @@ class _Planner:
                 encodings.append(self.home(value) if isinstance(value.type, Tile) else None)
         return encodings
 
+    def access_layout(self, op: tt.Load | tt.Store) -> Layout | None:
+        """None for a scalar, for a cheap load, and for a store that a target may move into a matrix layout."""
+        site = self.site_of.get(op)
+        if site is None:
+            return None
+        from_dot = isinstance(op, tt.Store) and op.value in self.maker
+        if from_dot and isinstance(self.home(op.operands[1]), Mfma | NvidiaMma):
+            return None
+        return self.plan[site].encoding.layout(site.shape)
+
     def report(self) -> None:
         for value, taker in self.conflicts(self.plan):
             have, want = (self.plan[site].origin.op for site in (self.maker[value], taker))
@@ -272,6 +284,8 @@ class _Planner:
                 in_loop=self.flow.loops[value] > 0,
                 from_line=have.loc and have.loc.line,
                 to_line=want.loc and want.loc.line,
+                from_op=have.name,
+                to_op=want.name,
             )
 
 

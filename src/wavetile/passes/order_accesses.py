@@ -1,0 +1,40 @@
+"""Keeping accesses through one and the same pointers in the order in which they were written.
+
+    old = tl.load(at)
+    tl.store(at, new)
+
+A thread sees its own accesses in order, so this is right if both give each element to the same single
+thread. If our choice of layouts doesn't, a barrier has to. Where pointers only *may* overlap, ordering
+is left to the user's `tl.debug_barrier`, as in Triton.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from ..ir import Op, Value
+from ..ir.dialects import gpu, tt
+from ..layout import Layout
+from .tile_flow import Flow
+
+
+def order_accesses(function: tt.Func, flow: Flow, layout_of: Callable[[Any], Layout | None]) -> None:
+    """`layout_of` gives an access's layout, or None if it has no single one."""
+    through: dict[Value, list[Op]] = defaultdict(list)
+    for op in function.walk():
+        if isinstance(op, tt.Load | tt.Store):
+            through[op.ptr].append(op)
+    waiting: set[Op] = set()
+    for pointers, accesses in through.items():
+        if all(isinstance(op, tt.Load) for op in accesses) or len(accesses) == 1:
+            continue
+        threads = {layout and not layout.copy_mask() and layout.thread for layout in map(layout_of, accesses)}
+        if len(threads) > 1 or not all(threads):
+            repeats = flow.loops[accesses[0]] > flow.loops[pointers]
+            waiting.update(accesses if repeats else accesses[1:])
+    if waiting:
+        for block in [block for op in function.walk() for block in op.blocks]:
+            before = ([gpu.Barrier(loc=op.loc), op] if op in waiting else [op] for op in block.ops)
+            block.ops = [op for ops in before for op in ops]

@@ -1,0 +1,1 @@
+"""A fuzzer for the compiler: random kernels, run for real and compared with NumPy. See docs/testing.md."""

@@ -1,0 +1,104 @@
+"""python -m tools.fuzz: run seeded kernels, or saved cases. Exits 1 if any fails."""
+
+import argparse
+import itertools
+import multiprocessing
+import sys
+import time
+from collections import Counter
+from multiprocessing.connection import wait
+from pathlib import Path
+
+from wavetile.base.errors import OutOfResources
+
+from .cases import Case
+from .check import Failure, check, optional_passes
+from .generate import generate
+from .model import Undefined
+from .shrink import shrink
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m tools.fuzz", description=__doc__)
+    parser.add_argument("files", nargs="*", type=Path, help="saved cases to run instead of random ones")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no kernel after this long")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--target", action="append", help="may be repeated; by default gfx942 and gfx950")
+    parser.add_argument("--cuda", action="store_true", help="run on the GPU, through PyTorch")
+    parser.add_argument("--shrink", type=float, metavar="SECONDS", help="how long to spend on each failure")
+    parser.add_argument("--save", type=Path, help="a folder for the failing cases")
+    return parser.parse_args()
+
+
+def case_for(job, arguments):
+    if isinstance(job, Path):
+        return Case.from_text(job.read_text())
+    targets = arguments.target or (["sm_90"] if arguments.cuda else ["gfx942", "gfx950"])
+    target = targets[job % len(targets)]
+    return generate(job, target, optional_passes(target))
+
+
+def work(pipe, arguments):
+    """Each worker is a process of its own, so that a crash inside LLVM is just one more failure."""
+    while True:
+        case = case_for(pipe.recv(), arguments)
+        try:
+            failure = check(case, arguments.cuda)
+        except (Undefined, OutOfResources) as error:
+            pipe.send((type(error).__name__, None, case))
+            continue
+        if failure and arguments.shrink:
+            case = shrink(case, failure, arguments.cuda, arguments.shrink)
+            failure = check(case, arguments.cuda) or failure
+        pipe.send(("failed" if failure else "passed", failure, case))
+
+
+class Worker:
+    def __init__(self, arguments):
+        self.pipe, far_end = multiprocessing.Pipe()
+        self.process = multiprocessing.Process(target=work, args=(far_end, arguments), daemon=True)
+        self.process.start()
+        far_end.close()
+        self.job = None
+
+
+def main():
+    arguments, start = parse_arguments(), time.monotonic()
+    jobs = arguments.files or range(arguments.first, arguments.first + arguments.count)
+    jobs = itertools.takewhile(lambda _: time.monotonic() - start < arguments.seconds, jobs)
+    outcomes, kinds = Counter(), Counter()
+    idle, busy = [Worker(arguments) for _ in range(arguments.jobs)], {}
+    while True:
+        while idle and (job := next(jobs, None)) is not None:
+            worker = idle.pop()
+            worker.job, busy[worker.pipe] = job, worker
+            worker.pipe.send(job)
+        if not busy:
+            break
+        worker = busy.pop(wait(list(busy))[0])
+        job = worker.job
+        try:
+            outcome, failure, case = worker.pipe.recv()
+        except EOFError:
+            outcome, failure, case = "failed", Failure("crash", "the process died"), case_for(job, arguments)
+        if failure and (arguments.cuda or failure.kind == "crash"):  # a fault spoils a CUDA context
+            worker.process.kill()
+            worker = Worker(arguments)
+        idle.append(worker)
+        outcomes[outcome] += 1
+        if failure:
+            kinds[failure.kind] += 1
+            print(f"== {job}: {failure.kind}", flush=True)
+            if kinds[failure.kind] == 1 or arguments.shrink:
+                print(failure.detail, case.to_text() if arguments.shrink else "", sep="\n", flush=True)
+            if arguments.save:
+                arguments.save.mkdir(parents=True, exist_ok=True)
+                (arguments.save / f"{Path(str(job)).stem}.txt").write_text(case.to_text())
+    print(*(f"{count} {name}" for name, count in (outcomes + kinds).most_common()), sep="\n")
+    return 1 if kinds else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

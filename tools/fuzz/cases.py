@@ -1,0 +1,93 @@
+"""A test case is one text file: a line of JSON that says how to launch, then the body of a kernel.
+
+Every kernel may use the same parameters, and gets those that it names. `x_float16` and its like point
+into the middle of small random numbers, so that offsets may be negative. `y_float16` is for results,
+and `z_float16` is the same memory under another name.
+"""
+
+import functools
+import json
+import re
+import textwrap
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+
+from . import model
+
+INTEGERS = ("int8", "uint8", "int16", "int32", "uint32", "int64")
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+REACH = 1 << 16  # elements on either side of an input pointer
+OUTPUT = 1 << 18
+
+COMBINERS = '''
+@jit
+def compose(a, b, c, d):
+    """Of the maps x -> a * x + b and x -> c * x + d: associative, but not commutative."""
+    return a * c, b * c + d
+
+
+@jit
+def best_and_total(a, b, c, d):
+    return tl.where(a > c, a, c), b + d
+'''
+
+
+@dataclass
+class Case:
+    body: str = ""
+    programs: int = 1
+    scalars: dict[str, int] = field(default_factory=dict)
+    skew: int = 0  # elements by which every pointer is misaligned
+    target: str = "gfx942"
+    sanitize: bool = False
+    options: dict = field(default_factory=dict)
+
+    def to_text(self):
+        launch = asdict(self)
+        return f"# {json.dumps(launch | {'body': None})}\n".replace('"body": null, ', "") + self.body
+
+    @staticmethod
+    def from_text(text):
+        launch, _, body = text.partition("\n")
+        return Case(body, **json.loads(launch.removeprefix("#")))
+
+    @property
+    def parameters(self):
+        words = set(re.findall(r"\w+", self.body))
+        return sorted(word for word in words if word in self.scalars or re.fullmatch(r"[xyz]_\w+\d", word))
+
+    @property
+    def source(self):
+        return f"{COMBINERS}\n\n@jit\ndef kernel({', '.join(self.parameters)}):\n" + textwrap.indent(
+            self.body, "    "
+        )
+
+    def arguments(self, names, allocate, point):
+        """The value of each parameter, and the outputs' storage. `point(storage, at)` makes a pointer."""
+        values, outputs = {}, {}
+        for name in names:
+            role, _, dtype = name.partition("_")
+            if name in self.scalars:
+                values[name] = self.scalars[name]
+            elif role == "x":
+                values[name] = point(allocate(_inputs(dtype)), REACH + self.skew)
+            else:
+                if dtype not in outputs:
+                    outputs[dtype] = allocate(np.ones(OUTPUT, getattr(model, dtype)))
+                values[name] = point(outputs[dtype], self.skew)
+        return values, outputs
+
+    def model_scope(self, names):
+        """The globals under which the model runs this kernel's statements, and the outputs."""
+        values, outputs = self.arguments(names, model.Memory, model.Pointer)
+        scalars = {name: model.Tile(np.int32(value)) for name, value in self.scalars.items()}
+        scope = {"tl": model.tl, "jit": lambda function: function, "range": model.counted}
+        exec(COMBINERS, scope)
+        return scope | values | scalars, outputs
+
+
+@functools.cache
+def _inputs(dtype):
+    numbers = np.random.default_rng(len(dtype)).integers(0 if dtype[0] == "u" else -4, 5, 2 * REACH)
+    return numbers.astype(getattr(model, dtype))

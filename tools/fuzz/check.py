@@ -1,0 +1,140 @@
+"""Running one case: on the model, then compiled, with the analyses' claims checked on the way."""
+
+import ast
+import os
+import re
+import tempfile
+import traceback
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+
+from wavetile.analysis import Facts
+from wavetile.base.errors import OutOfResources
+from wavetile.ir.types import Int, Tile
+from wavetile.targets import compiler, get_target
+
+from . import model
+
+HEADER = "import wavetile.language as tl\nfrom wavetile import jit\n\n"
+
+
+class Failure(NamedTuple):
+    kind: str  # what must stay the same while the case shrinks
+    detail: str
+
+
+class FalseClaim(Exception):
+    pass
+
+
+def optional_passes(target):
+    steps = (*compiler.CANONICAL, *compiler.BEFORE_LAYOUTS, *get_target(target).tile_passes)
+    return sorted({step.name for step in steps if step.optional})
+
+
+def check(case, cuda=False):
+    """A Failure, or None. Raises `Undefined` for a case with no right answer, and `OutOfResources`."""
+    expected, seen = evaluate(case)
+    try:
+        actual = launch(case, seen, cuda)
+    except OutOfResources:
+        raise
+    except Exception as error:
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        gist = re.sub(r"\d+", "", getattr(error, "message", ""))[:30]
+        return Failure(
+            f"{type(error).__name__} in {where.name} {gist}", "".join(traceback.format_exception(error)[-5:])
+        )
+    for dtype, memory in expected.items():
+        if len(wrong := np.flatnonzero(actual[dtype] != memory.data)):
+            at = wrong[:8]
+            detail = (
+                f"{len(wrong)} of y_{dtype}; at {at - case.skew}: {actual[dtype][at]}, not {memory.data[at]}"
+            )
+            return Failure("wrong values", detail)
+    return None
+
+
+class _Recorder(ast.NodeTransformer):
+    """Passes each value of a variable that is assigned in one place only through `record`."""
+
+    def __init__(self, tree):
+        names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+        self.stores = Counter(node.id for node in names if isinstance(node.ctx, ast.Store))
+
+    def visit_Assign(self, node):
+        if isinstance(target := node.targets[0], ast.Name) and self.stores[target.id] == 1:
+            node.value = ast.Call(ast.Name("record", ast.Load()), [ast.Constant(target.id), node.value], [])
+        return node
+
+
+def evaluate(case):
+    """The model's outputs, and every value that each variable had."""
+    scope, outputs = case.model_scope(case.parameters)
+    seen = defaultdict(list)
+    scope["record"] = lambda name, value: seen[name].append(value) or value
+    tree = ast.parse(case.source)
+    exec(compile(ast.fix_missing_locations(_Recorder(tree).visit(tree)), "<kernel>", "exec"), scope)
+    for model.state.program in range(case.programs):
+        model.state.barriers = 0
+        with np.errstate(all="ignore"):
+            scope["kernel"](*map(scope.get, case.parameters))
+    return outputs, seen
+
+
+def launch(case, seen, cuda):
+    def specialize(module, *args, real=compiler.specialize):
+        real(module, *args)
+        check_facts(module.kernel, seen)
+
+    allocate, fetch = (_to_cuda, _from_cuda) if cuda else (np.copy, lambda array, dtype: array)
+    values, outputs = case.arguments(case.parameters, allocate, lambda storage, at: storage[at:])
+    options = {name: tuple(each) if isinstance(each, list) else each for name, each in case.options.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"WAVETILE_CACHE_DIR": folder, "WAVETILE_TARGET": case.target, "WAVETILE_VERIFY": "1"}
+        settings["WAVETILE_SANITIZE"] = "1" if case.sanitize and not cuda else ""
+        (path := Path(folder, "kernel.py")).write_text(HEADER + case.source)
+        with mock.patch.dict(os.environ, settings), mock.patch.object(compiler, "specialize", specialize):
+            scope = {}
+            exec(compile(path.read_text(), path, "exec"), scope)
+            scope["kernel"][(case.programs,)](**values, **options)
+    return {dtype: fetch(storage, dtype) for dtype, storage in outputs.items()}
+
+
+def _to_cuda(array):
+    import torch
+
+    return torch.from_numpy(array.view(np.uint8)).cuda().view(getattr(torch, array.dtype.name))
+
+
+def _from_cuda(tensor, dtype):
+    import torch
+
+    return tensor.view(torch.uint8).cpu().numpy().view(getattr(model, dtype))
+
+
+def check_facts(function, seen):
+    """Hold what is claimed of each integer variable against the values that it had."""
+    facts = Facts(function)
+    for value in (result for op in function.walk() for result in op.results):
+        if not isinstance(value.type.scalar, Int):
+            continue
+        for tile in seen.get(value.name, ()):
+            data = tile.data if tile.dtype == bool else tile.data.view(f"i{tile.dtype.itemsize}")
+            low, high = facts.range(value)
+            claims = {f"range {low}..{high}": (low <= data) & (data <= high)}
+            for axis in range(value.type.rank if isinstance(value.type, Tile) else 0):
+                run, same, factor = (
+                    of(value)[axis] for of in (facts.contiguity, facts.constancy, facts.divisibility)
+                )
+                along = np.moveaxis(data, axis, -1).astype(np.int64)
+                claims[f"contiguity {run}"] = np.diff(along.reshape(-1, run)) == 1
+                claims[f"constancy {same}"] = np.diff(along.reshape(-1, same)) == 0
+                claims[f"divisibility {factor}"] = along[..., ::run] % min(factor, 1 << 62) == 0
+                for claim, holds in claims.items():
+                    if not holds.all():
+                        raise FalseClaim(f"{value.name} does not have {claim} along axis {axis}:\n{data}")

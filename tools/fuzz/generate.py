@@ -1,0 +1,536 @@
+"""Writing random kernels. Each statement is tried on the model at once, and dropped if it is undefined."""
+
+import itertools
+import math
+import random
+import re
+import textwrap
+from typing import NamedTuple
+
+import numpy as np
+
+from . import model
+from .cases import FLOATS, INTEGERS, OUTPUT, Case
+
+NUMBERS = INTEGERS + FLOATS
+COMMON = ("float16", "float32", "int32") * 3 + NUMBERS
+ARRAYS = [f"{role}_{dtype}" for role in "xyz" for dtype in NUMBERS]
+DOTS = [("float16", "float32")] * 4 + [("bfloat16", "float32"), ("float32", "float32"), ("int8", "int32")]
+DOTS += [("float64", "float64"), ("float16", "float16")]
+
+
+class Variable(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+    def __str__(self):
+        return self.name
+
+
+class Unsuitable(Exception):
+    """The statement begun cannot be made from what there is."""
+
+
+def generate(seed, target, optional_passes):
+    chance = random.Random(seed)
+    scalars = {"n": chance.choice([3, 16, 24, 37, 64, 100, 4099]), "m": chance.choice([2, 5, 8, 48, 130])}
+    scalars |= {
+        "one": 1,
+        "minus": chance.choice([-1, -3, -16, -64]),
+        "huge": chance.choice([2**31 - 16, 2**31 - 5]),
+    }
+    options = {"num_warps": chance.choice([1, 2, 4, 4, 4, 8, 16]), "num_stages": chance.randint(1, 4)}
+    if chance.random() < 0.3:
+        options["skip_passes"] = [name for name in optional_passes if chance.random() < 0.5]
+    if chance.random() < 0.2:
+        options |= {"matrix_instr_nonkdim": chance.choice([16, 32]), "kpack": chance.choice([1, 2])}
+    programs, skew = chance.choice([1, 2, 3, 3, 9]), chance.choice([0, 0, 0, 1, 2, 4])
+    case = Case("", programs, scalars, skew, target, chance.random() < 0.5, options)
+    case.body = _Writer(chance, case).kernel()
+    return case
+
+
+class _Writer:
+    def __init__(self, chance, case):
+        self.chance, self.case = chance, case
+        self.pick = chance.choice
+        self.lines, self.variables, self.counters = [], [], []
+        self.names = self.used = self.depth = self.barriers = 0
+        self.largest = min(32 * 64 * case.options["num_warps"], 8192) >> chance.choice([0, 1, 2, 3])
+        self.extents = [self.pick([1, 2, 4, 8, 16, 16, 32, 32, 64, 64, 128]) for _ in range(3)]
+        scope, _ = case.model_scope(ARRAYS)
+        self.scopes = [dict(scope) for _ in range(case.programs)]
+
+    def odds(self, probability):
+        return self.chance.random() < probability
+
+    def kernel(self):
+        if self.odds(0.08):
+            self.lines += [f"if tl.program_id(0) == {self.case.programs // 2 + 1}:", "    return"]
+        for _ in range(self.chance.randint(2, 9)):
+            self.attempt(self.statement)
+        text = "\n".join(self.lines)
+        leaves = [each for each in self.variables if _uses(text, each) < 2]
+        for variable in dict.fromkeys(leaves + self.variables[-1:] + self.variables[-3:-2]):
+            any(self.attempt(self.store, variable) for _ in range(3))
+        return "\n".join(self.lines or ["pass"]) + "\n"
+
+    def attempt(self, write, *args):
+        before = len(self.lines), len(self.variables), [dict(scope) for scope in self.scopes]
+        try:
+            write(*args)
+            code = compile("\n".join(self.lines[before[0] :]), "<kernel>", "exec")
+            for model.state.program, scope in enumerate(self.scopes):
+                model.state.barriers = self.barriers
+                with np.errstate(all="ignore"):
+                    exec(code, scope)
+        except (model.Undefined, Unsuitable):
+            del self.lines[before[0] :], self.variables[before[1] :], self.counters[:]
+            self.scopes, self.depth = before[2], 0
+            return False
+        self.barriers = model.state.barriers
+        return True
+
+    def statement(self):
+        kinds = (
+            [self.load] * 2 + [self.arithmetic] * 5 + [self.reduce] * 4 + [self.view] * 4 + [self.scan] * 2
+        )
+        kinds += [self.dot] * 2 + [self.rearrange, self.index]
+        if self.depth < 2:
+            kinds += [self.loop] * 3 + [self.branch]
+        if self.depth == 0:
+            kinds += [self.atomic, self.round_trip, self.update, self.dot_loop]
+        self.pick(kinds)()
+
+    # Names and operands.
+
+    def name(self):
+        self.names += 1
+        return f"v{self.names}"
+
+    def emit(self, text):
+        self.lines.append(textwrap.indent(text, "    " * self.depth))
+
+    def let(self, expression, shape, dtype):
+        if math.prod(shape) > self.largest:
+            raise Unsuitable
+        self.emit(f"{(name := self.name())} = {expression}")
+        self.variables.append(Variable(name, tuple(shape), dtype))
+        return self.variables[-1]
+
+    def shape(self):
+        rank = self.pick([1, 1, 2, 2, 2, 2, 3])
+        if rank == 1 and self.odds(0.5):
+            return (self.largest >> self.pick([0, 1, 2]),)
+        shape = [self.pick(self.extents) for _ in range(rank)]
+        while math.prod(shape) > self.largest:
+            shape[shape.index(max(shape))] //= 2
+        return tuple(shape)
+
+    def tile(self):
+        """Some tile of numbers; most often a recent one."""
+        tiles = [each for each in self.variables if each.shape]
+        if not tiles or self.odds(0.1):
+            return self.load()
+        return tiles[-1] if self.odds(0.6) else self.pick(tiles)
+
+    def operand(self, shape, dtype, whole=False):
+        """An expression that broadcasts to `shape`; with `whole`, one that has it."""
+        found = [(each, axes) for each in self.variables if (axes := _placed(each.shape, shape)) is not None]
+        found = [(each, axes) for each, axes in found if not whole or each.shape == shape]
+        if found and self.odds(0.75):
+            variable, axes = self.pick(found[-4:])
+        elif not whole and self.odds(0.2):
+            return str(self.chance.randint(1, 5))
+        else:
+            own = shape if whole or self.odds(0.6) else tuple(self.pick([1, extent]) for extent in shape)
+            variable, axes = self.load(own, dtype), ""
+        return self.cast(variable, dtype) + axes
+
+    def cast(self, variable, dtype):
+        return variable.name if variable.dtype == dtype else f"{self.small(variable, dtype)}.to(tl.{dtype})"
+
+    def small(self, variable, dtype="int8"):
+        """The same, but with values that any sum or cast can take."""
+        if variable.dtype in INTEGERS:
+            return f"({variable} % 5)"
+        return f"tl.minimum(tl.maximum({variable}, {0 if dtype[0] == 'u' else -4}), 4)"
+
+    # Index arithmetic.
+
+    def scalar(self):
+        return self.pick(
+            ["n", "m", "minus", "tl.program_id(0)", "(tl.program_id(0) - 1)", *self.counters * 3]
+        )
+
+    def positions(self, shape, axis, twisted=False):
+        extent, start = shape[axis], self.pick([0, 0, 0, 0, 3, 16]) if twisted else 0
+        text = f"tl.arange({start}, {start + extent})"
+        if twisted and self.odds(0.4):
+            text = f"({self.scalar()} * {self.pick([extent, extent, 1, 4])} + {text})"
+        if twisted and self.odds(0.3):
+            twists = [
+                "% n",
+                "% m",
+                "% 16",
+                "% 8",
+                "// 2",
+                "// 8",
+                "// m",
+                "& 15",
+                "& -4",
+                "^ 1",
+                "| 2",
+                ">> 1",
+                "* 2",
+            ]
+            text = f"({text} {self.pick(twists)})"
+        if twisted and not self.case.sanitize and self.odds(0.1):
+            text = self.pick(
+                [f"({text} + huge - huge)", f"(({text} + huge) % 64)", f"(({text} + huge) // 8 & 63)"]
+            )
+        return text + _placed_at([axis], len(shape))
+
+    def offsets(self, shape, twisted):
+        """Offsets of any kind if `twisted`; else distinct ones. Also, a bound on the latter."""
+        order = (
+            self.chance.sample(range(len(shape)), len(shape)) if self.odds(0.35) else range(len(shape))[::-1]
+        )
+        terms, stride = [], self.pick([1] * 9 + [2])
+        for axis in order:
+            factor = self.pick(["n", "m", "minus", "0"]) if twisted and self.odds(0.15) else stride
+            factor = self.pick([1, 1, "one"]) if factor == 1 else factor
+            terms.append(self.positions(shape, axis, twisted) + f" * {factor}" * (factor != 1))
+            stride = stride * shape[axis] + self.pick([0, 0, 0, 0, 1, 4, 8])
+        text = " + ".join(terms[::-1]) or "tl.program_id(0) * 0"
+        if twisted and self.odds(0.5):
+            text = f"{self.scalar()} * {self.pick([1, 16, 64])} + {text}"
+        return f"({text}).to(tl.int64)" if self.odds(0.1) else f"({text})", stride
+
+    def condition(self, shape):
+        if not shape or self.odds(0.1):
+            return f"({self.scalar()} {self.pick(['<', '>', '==', '!='])} {self.pick([0, 1, 2, 'm'])})"
+        if self.odds(0.15):
+            return f"({self.operand(shape, 'int32', whole=True)} > 0)"
+        axis = self.chance.randrange(len(shape))
+        bound = self.pick(
+            ["n", "m", f"n - {self.scalar()}", shape[axis], shape[axis] // 2, shape[axis] - 1, 5]
+        )
+        sign = self.pick(["<", "<", "<", "<=", ">=", "!="])
+        test = f"({self.positions(shape, axis, self.odds(0.4))} {sign} {bound})"
+        return f"({test} {self.pick('&&|')} {self.condition(shape)})" if self.odds(0.3) else test
+
+    def mask(self, shape, other=False):
+        if self.odds(0.5):
+            return ""
+        return f", mask={self.condition(shape)}" + f", other={self.pick([0, 0, 3])}" * other
+
+    def index(self):
+        shape = self.shape()
+        self.let(self.offsets(shape, twisted=True)[0] + ".to(tl.int32)", shape, "int32")
+
+    # Memory.
+
+    def load(self, shape=None, dtype=None):
+        shape, dtype = self.shape() if shape is None else shape, dtype or self.pick(COMMON)
+        at = self.offsets(shape, twisted=self.odds(0.6))[0]
+        indices = [
+            each
+            for each in self.variables
+            if each.dtype == "int32" and _placed(each.shape, shape) is not None
+        ]
+        if indices and self.odds(0.3):
+            index = self.pick(indices)
+            at += f" + ({index} % 8){_placed(index.shape, shape)} * {self.pick([1, 64])}"
+        return self.let(f"tl.load(x_{dtype} + {at}{self.mask(shape, other=True)})", shape, dtype)
+
+    def region(self, shape, shared=False):
+        """Offsets into output memory that nothing else uses; other programs' too, if `shared`."""
+        at, size = self.offsets(shape, twisted=False)
+        size += -size % 16
+        start, self.used = self.used, self.used + size * self.case.programs
+        if self.used >= OUTPUT - 16:
+            raise Unsuitable
+        return f"{start}" + f" + tl.program_id(0) * {size}" * (not shared), at
+
+    def store(self, variable):
+        dtype = variable.dtype if self.odds(0.7) else self.pick(COMMON)
+        value = self.pick([self.cast(variable, dtype), f"{variable}.to(tl.{dtype})"])
+        start, at = self.region(variable.shape)
+        mask = self.mask(variable.shape) if self.odds(0.4) else ""
+        self.emit(f"tl.store(y_{dtype} + {start} + {at}, {value}{mask})")
+
+    def round_trip(self):
+        """Out to memory, and back through another pointer in another shape."""
+        x = self.tile()
+        start, at = self.region(x.shape)
+        self.emit(f"tl.store(y_{x.dtype} + {start} + {at}, {x})\ntl.debug_barrier()")
+        size = math.prod(x.shape)
+        self.let(f"tl.load(z_{x.dtype} + {start} + tl.arange(0, {size}))", (size,), x.dtype)
+
+    def update(self):
+        """Loads and stores through one tile of pointers, which need no barrier between them."""
+        x = self.tile()
+        self.emit(f"{(pointers := self.name())} = y_{x.dtype} + {' + '.join(self.region(x.shape))}")
+        if self.odds(0.7):
+            self.emit(f"tl.store({pointers}, {x})")
+        self.let(f"tl.load({pointers})", x.shape, x.dtype)
+        self.statement()
+        self.emit(f"tl.store({pointers}, {self.operand(x.shape, x.dtype, whole=True)})")
+
+    def atomic(self):
+        x = self.pick(self.variables or [self.load()])
+        dtype = self.pick(["int32", "int32", "uint32", "int64", "float32"])
+        kind = self.pick(["add", "max", "min"] + ["xor"] * (dtype in INTEGERS))
+        value, sem = f"{self.small(x, dtype)}.to(tl.{dtype})", self.pick(["", ', sem="relaxed"'])
+        wants_old = self.odds(0.4)
+        start, at = self.region(x.shape, shared=not wants_old)
+        if wants_old:
+            self.emit(f"tl.store(y_{dtype} + {start} + {at}, {self.operand(x.shape, dtype, whole=True)})")
+            self.emit("tl.debug_barrier()")
+            self.let(f"tl.atomic_{kind}(y_{dtype} + {start} + {at}, {value}{sem})", x.shape, dtype)
+        else:
+            at += self.pick(["", " // 4", " % 8"])
+            self.emit(f"tl.atomic_{kind}(y_{dtype} + {start} + {at}, {value}{self.mask(x.shape)}{sem})")
+
+    # Computing.
+
+    def arithmetic(self):
+        x = self.tile()
+        shape, dtype = x.shape, x.dtype if self.odds(0.7) else self.pick(COMMON)
+        if len(shape) < 3 and self.odds(0.15):  # an outer product
+            x = self.let(f"{x}{_placed_at(range(len(shape)), len(shape) + 1)}", (*shape, 1), x.dtype)
+            shape = (*shape, self.pick(self.extents))
+            self.let(f"{self.cast(x, dtype)} * {self.operand(shape, dtype, whole=True)}", shape, dtype)
+            return
+        a, b = self.cast(x, dtype), self.operand(shape, dtype)
+        forms = [f"{a} {sign} {b}" for sign in "++--*"] + [f"tl.where({self.condition(shape)}, {a}, {b})"]
+        forms += [f"tl.{name}({a}, {b}).to(tl.{dtype})" for name in ("minimum", "maximum")]
+        forms += [
+            f"({a} {self.pick(['<', '>=', '==', '!='])} {b}).to(tl.{dtype})",
+            f"tl.abs({a})",
+            f"{b} - {a}",
+        ]
+        if dtype in INTEGERS:
+            forms += [f"{a} {sign} {b}" for sign in "&|^"] + [
+                f"{a} {sign} ({b} & 3 | 1)" for sign in ("//", "%")
+            ]
+            forms += [f"{a} {sign} ({b} & 7)" for sign in ("<<", ">>")] + [f"~{a}", f"{a} * 101 * 127 + {b}"]
+        self.let(self.pick(forms), shape, dtype)
+
+    def reduce(self):
+        x = self.tile()
+        axis, keep = self.chance.randrange(len(x.shape)), self.odds(0.3)
+        kind = self.pick(["sum", "sum", "max", "max", "min", "argmax", "argmin", "pair", "xor_sum"])
+        if kind == "pair":
+            self.both(
+                f"tl.reduce({self.pair(x, 'int32')}, {axis}, best_and_total)",
+                _without(x.shape, axis),
+                x.dtype,
+                "int32",
+            )
+            return
+        if kind == "xor_sum" and x.dtype in FLOATS:
+            raise Unsuitable
+        shape, dtype = _without(x.shape, axis, keep), "int32" if kind.startswith("arg") else x.dtype
+        if kind in ("sum", "max") and self.odds(0.15):
+            axis, keep, shape = None, False, ()
+        result = self.let(f"tl.{kind}({x}, {axis}, keep_dims={keep}).to(tl.{dtype})", shape, dtype)
+        if axis is not None and self.odds(0.4):  # as a softmax does
+            others = [each for each in range(len(x.shape)) if each != axis]
+            axes = "" if keep or not others else _placed_at(others, len(x.shape))
+            self.let(f"{x} - {self.cast(result, x.dtype)}{axes}", *x[1:])
+
+    def pair(self, x, dtype):
+        return f"({x}, {self.operand(x.shape, dtype, whole=True)})"
+
+    def both(self, expression, shape, *dtypes):
+        made = [Variable(self.name(), shape, dtype) for dtype in dtypes]
+        self.emit(f"{made[0]}, {made[1]} = {expression}")
+        self.variables += made
+
+    def scan(self):
+        x = self.tile()
+        axis, reverse = self.chance.randrange(len(x.shape)), self.odds(0.3)
+        if self.odds(0.6):
+            self.let(f"tl.cumsum({x}, {axis}, reverse={reverse}).to(tl.{x.dtype})", *x[1:])
+            return
+        dtype = self.pick(["int32", "int32", "int64", "int16"])
+        odd = self.let(f"{self.cast(x, dtype)} | 1", x.shape, dtype)
+        self.both(
+            f"tl.associative_scan({self.pair(odd, dtype)}, {axis}, compose, reverse={reverse})",
+            x.shape,
+            dtype,
+            dtype,
+        )
+
+    def view(self):
+        x = self.tile()
+        rank, kind = (
+            len(x.shape),
+            self.pick(["permute"] * 3 + ["reshape"] * 2 + ["broadcast", "join", "split"]),
+        )
+        if kind == "permute" and rank > 1:
+            order = (1, 0) if rank == 2 else tuple(self.chance.sample(range(rank), rank))
+            self.let(f"tl.permute({x}, {order})", [x.shape[axis] for axis in order], x.dtype)
+        elif kind == "broadcast" and rank < 3:
+            axis = self.chance.randint(0, rank)
+            shape = (*x.shape[:axis], self.pick(self.extents), *x.shape[axis:])
+            self.let(f"tl.broadcast_to(tl.expand_dims({x}, {axis}), {shape})", shape, x.dtype)
+        elif kind == "join" and rank < 4:
+            self.let(f"tl.join{self.pair(x, x.dtype)}", (*x.shape, 2), x.dtype)
+        elif kind == "split" and x.shape[-1] > 1:
+            shape = x.shape[:-1] if x.shape[-1] == 2 else (*x.shape[:-1], x.shape[-1] // 2)
+            self.both(f"tl.split(tl.reshape({x}, {(*shape, 2)}))", shape, x.dtype, x.dtype)
+        else:
+            shape = [1] * self.pick([1, 2, 2, 3])
+            for _ in range(math.prod(x.shape).bit_length() - 1):
+                shape[self.chance.randrange(len(shape))] *= 2
+            self.let(f"tl.reshape({x}, {tuple(shape)})", shape, x.dtype)
+
+    def rearrange(self):
+        x = self.tile()
+        axis, kind = (
+            self.chance.randrange(len(x.shape)),
+            self.pick(["flip", "sort", "gather", "gather", "histogram"]),
+        )
+        if kind == "flip" and x.shape[axis] > 1:
+            self.let(f"tl.flip({x}, {axis})", *x[1:])
+        elif kind == "sort" and 1 < x.shape[-1] <= 64 and math.prod(x.shape) <= 1024:
+            self.let(f"tl.sort({x}, descending={self.odds(0.5)})", *x[1:])
+        elif kind == "histogram":
+            bins, size = self.pick([2, 4, 64, 512]), math.prod(x.shape)
+            values = f"tl.reshape({self.cast(x, 'int32')}, ({size},)) & {bins - 1}"
+            mask = f", mask=tl.arange(0, {size}) < n" * self.odds(0.4)
+            self.let(f"tl.histogram({values}, {bins}{mask})", (bins,), "int32")
+        else:
+            shape = (*x.shape[:axis], self.pick([x.shape[axis], *self.extents]), *x.shape[axis + 1 :])
+            indices = f"{self.operand(shape, 'int32', whole=True)} * 3 & {x.shape[axis] - 1}"
+            self.let(f"tl.gather({x}, {indices}, {axis})", shape, x.dtype)
+
+    # Dots.
+
+    def dot_shape(self):
+        while True:
+            batch = (self.pick([1, 2, 4]),) * self.odds(0.1)
+            m, n = (self.pick([16, 16, 32, 32, 64, 64, 128, 8, 2]) for _ in range(2))
+            k = self.pick([16, 32, 32, 64])
+            if math.prod(batch) * max(m * n, m * k, k * n) <= max(self.largest, 512):
+                self.largest = max(self.largest, 512)
+                return batch, m, n, k
+
+    def factor(self, shape, dtype):
+        if len(shape) == 2 and self.odds(0.3):
+            return f"tl.permute({self.operand(shape[::-1], dtype, whole=True)}, (1, 0))"
+        return self.operand(shape, dtype, whole=True)
+
+    def product(self, a, b, acc, types):
+        precision = f', input_precision="{self.pick(["ieee", "tf32"])}"' if types[0] == "float32" else ""
+        return f"tl.dot({a}, {b}, {acc}{precision}, out_dtype=tl.{types[1]})"
+
+    def dot(self):
+        (batch, m, n, k), types = self.dot_shape(), self.pick(DOTS)
+        earlier = [each for each in self.variables if len(each.shape) == 2 and 16 <= each.shape[1] <= 128]
+        if earlier and self.odds(0.6):
+            batch, (m, k) = (), earlier[-1].shape
+            a = f"{self.small(earlier[-1])}.to(tl.{types[0]})"
+        else:
+            a = self.factor((*batch, m, k), types[0])
+        shape = (*batch, m, n)
+        acc = (
+            self.operand(shape, types[1], whole=True)
+            if self.odds(0.4)
+            else f"tl.full({shape}, 0, tl.{types[1]})"
+        )
+        self.let(self.product(a, self.factor((*batch, k, n), types[0]), acc, types), shape, types[1])
+
+    def dot_loop(self):
+        """The loop of a matmul, which is what gets pipelined."""
+        (batch, m, n, k), types = self.dot_shape(), self.pick(DOTS)
+        shapes, pointers = [(*batch, m, k), (*batch, k, n)], [self.name(), self.name()]
+        for pointer, shape in zip(pointers, shapes, strict=True):
+            self.emit(f"{pointer} = x_{types[0]} + {self.offsets(shape, twisted=self.odds(0.3))[0]}")
+        acc = self.let(f"tl.full({(*batch, m, n)}, 0, tl.{types[1]})", (*batch, m, n), types[1])
+
+        def body():
+            a, b = (
+                self.let(f"tl.load({pointer}{self.mask(shape, other=True)})", shape, types[0])
+                for pointer, shape in zip(pointers, shapes, strict=True)
+            )
+            self.emit(f"{acc} = {self.product(a, b, acc, types)}")
+            for pointer in pointers:
+                self.emit(f"{pointer} += {self.pick([k, k, 64, 1, 'minus', 'n'])}")
+
+        self.nested(self.for_header(), [], body, least=0)
+
+    # Control flow.
+
+    def for_header(self):
+        self.counters.append(counter := self.name())
+        bounds = self.pick(
+            ["3", "5", "1", "0", "m % 7", "tl.program_id(0)", "1, 8, 2", "minus % 5, 2", "4, 0, -1"]
+        )
+        return f"for {counter} in {self.pick([f'range({bounds})', f'tl.range({bounds}, num_stages=3)'])}:"
+
+    def nested(self, header, carried, first=None, least=1):
+        known, counters = len(self.variables), len(self.counters) - header.startswith("for")
+        self.emit(header)
+        self.depth += 1
+        if first:
+            first()
+        for _ in range(self.chance.randint(least, least + 2) if least or self.odds(0.3) else 0):
+            self.statement()
+        for each in carried:
+            self.emit(
+                f"{each} = {self.pick([f'{each} + ', f'{each} - ', ''])}{self.operand(*each[1:], whole=True)}"
+            )
+        self.emit("pass")
+        self.depth -= 1
+        del self.variables[known:], self.counters[counters:]
+
+    def carried(self):
+        chosen = [self.tile(), *self.chance.sample(self.variables, self.pick([0, 0, 1]))]
+        return [
+            self.let(
+                f"{each} + 0" if self.odds(0.6) else f"tl.full({each.shape}, 1, tl.{each.dtype})", *each[1:]
+            )
+            for each in chosen
+        ]
+
+    def loop(self):
+        carried = self.carried()
+        if self.odds(0.8):
+            self.nested(self.for_header(), carried)
+        else:
+            self.emit(f"{(counter := self.name())} = tl.program_id(0) % 3")
+            self.nested(f"while {counter} < 3:", carried, lambda: self.emit(f"{counter} += 1"))
+
+    def branch(self):
+        carried = self.carried()
+        self.nested(f"if {self.condition(())}:", carried)
+        if self.odds(0.5):
+            self.nested("else:", carried)
+
+
+def _uses(text, variable):
+    return sum(word == variable.name for word in re.findall(r"\w+", text))
+
+
+def _without(shape, axis, keep=False):
+    return (*shape[:axis], *[1] * keep, *shape[axis + 1 :])
+
+
+def _placed_at(axes, rank):
+    """The subscript that puts a tile's axes at these places among `rank`."""
+    return (
+        f"[{', '.join(':' if axis in axes else 'None' for axis in range(rank))}]" if rank > len(axes) else ""
+    )
+
+
+def _placed(own, shape):
+    """A subscript after which a tile of shape `own` broadcasts to `shape`, or None."""
+    for axes in itertools.combinations(range(len(shape)), len(own)):
+        if all(extent in (1, shape[axis]) for extent, axis in zip(own, axes, strict=True)):
+            return _placed_at(axes, len(shape)) if own else ""
+    return None

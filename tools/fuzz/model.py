@@ -1,0 +1,321 @@
+"""What a kernel means: the part of `tl` that the fuzzer uses, in NumPy. It imports nothing of Wavetile's.
+
+A kernel's own source runs against this module as `tl`, one program after another. Wherever a right
+compiler could give more than one answer, the model raises `Undefined` instead: a rounded product that
+could be fused, a float sum that depends on its order, two stores to one address. So results must be equal.
+"""
+
+import functools
+import itertools
+import operator
+
+import ml_dtypes
+import numpy as np
+
+int1, int8, uint8, int16, int32, uint32, int64 = map(np.dtype, ("?", "i1", "u1", "i2", "i4", "u4", "i8"))
+float16, bfloat16, float32, float64 = map(np.dtype, ("f2", ml_dtypes.bfloat16, "f4", "f8"))
+FLOATS = (float16, bfloat16, float32, float64)
+MOST_TRIPS = 64
+NOBODY, SEVERAL = 0, -1
+
+
+_serials = itertools.count()
+
+
+class Undefined(Exception):
+    """The kernel has no single right answer, or is not a valid kernel."""
+
+
+def require(condition, what):
+    if not np.all(condition):
+        raise Undefined(what)
+
+
+def _exactly(wide, dtype):
+    narrow = wide.astype(dtype)
+    require(np.isfinite(wide) & (narrow.astype(float64) == wide) & (abs(wide) < 2**24), "a rounded result")
+    return Tile(narrow)
+
+
+def _summable(terms, magnitudes, dtype):
+    """Whole numbers whose every partial sum is exact add up to the same in any order."""
+    if dtype in FLOATS:
+        require(terms == np.trunc(terms), "a sum of fractions")
+        require(magnitudes <= 2 << ml_dtypes.finfo(dtype).nmant, "a sum that is rounded")
+
+
+def _wide(tile):
+    return tile.data.astype(float64 if tile.dtype in FLOATS else int64)
+
+
+def _pair(x, y):
+    """Two operands of one type. A Python number takes the other's."""
+    dtype = (x if isinstance(x, Tile) else y).dtype
+    x, y = (each if isinstance(each, Tile) else Tile(np.array(each, dtype)) for each in (x, y))
+    require(x.dtype == y.dtype, "operands of two types")
+    return x, y
+
+
+def _quotient(x, y):
+    require(y != 0, "division by zero")
+    require((y != -1) | (x != np.iinfo(x.dtype).min), "a quotient that overflows")
+    return (x - np.fmod(x, y)) // y  # toward zero
+
+
+def _shift(function):
+    def shift(x, y):
+        require((y >= 0) & (y < 8 * x.itemsize), "a shift too far")
+        return function(x, y)
+
+    return shift
+
+
+def _binary(function, rounds=False, swapped=False):
+    def method(self, other):
+        if isinstance(other, Pointer):
+            return NotImplemented
+        x, y = _pair(other, self) if swapped else _pair(self, other)
+        if rounds and x.dtype in FLOATS:
+            return _exactly(function(_wide(x), _wide(y)), x.dtype)
+        return Tile(function(x.data, y.data))
+
+    return method
+
+
+class Tile:
+    def __init__(self, data):
+        self.data = np.asarray(data)
+        self.dtype, self.shape = self.data.dtype, self.data.shape
+
+    __add__ = __radd__ = _binary(operator.add, rounds=True)
+    __mul__ = __rmul__ = _binary(operator.mul, rounds=True)
+    __sub__, __rsub__ = _binary(operator.sub, rounds=True), _binary(operator.sub, rounds=True, swapped=True)
+    __floordiv__, __mod__ = _binary(_quotient), _binary(lambda x, y: x - _quotient(x, y) * y)
+    __and__, __or__, __xor__ = map(_binary, (operator.and_, operator.or_, operator.xor))
+    __lshift__, __rshift__ = _binary(_shift(operator.lshift)), _binary(_shift(operator.rshift))
+    __lt__, __le__, __gt__, __ge__ = map(_binary, (operator.lt, operator.le, operator.gt, operator.ge))
+    __eq__, __ne__ = _binary(operator.eq), _binary(operator.ne)
+
+    def __neg__(self):
+        return Tile(-self.data)
+
+    def __invert__(self):
+        return Tile(~self.data)
+
+    def __getitem__(self, axes):
+        return Tile(self.data[axes])
+
+    def __bool__(self):
+        require(self.shape == (), "a branch on a tile")
+        return bool(self.data)
+
+    def to(self, dtype):
+        if self.dtype in FLOATS and dtype not in (*FLOATS, int1):
+            limits = np.iinfo(dtype)
+            require((limits.min <= _wide(self)) & (_wide(self) <= limits.max), "a cast out of range")
+        elif dtype in FLOATS and dtype != self.dtype:
+            require(abs(_wide(self).astype(float64)) < 60000, "a cast that may round twice, or overflow")
+        return Tile(_wide(self).astype(dtype))
+
+
+class Memory:
+    """One allocation, and who has touched each element: a race has no single answer."""
+
+    def __init__(self, data):
+        self.data = data
+        self.reader, self.writer = np.zeros((2, 3, len(data)), int32)
+
+    def touch(self, pointer, at, owners):
+        """Accesses are in order within a program, if a barrier parts them or they go through one tile."""
+        require((at >= 0) & (at < len(self.data)), "an access out of bounds")
+        me = state.program + 1
+        now = me, state.barriers, pointer.serial
+        for earlier in (self.writer, *([self.reader] if owners is self.writer else [])):
+            program, barriers, serial = earlier[:, at]
+            ordered = (program == me) & ((barriers < state.barriers) | (serial == pointer.serial))
+            require((program == NOBODY) | ordered, "a race")
+        alone = np.isin(owners[0, at], (NOBODY, me))
+        owners[:, at] = np.where(alone, np.array(now)[:, None], SEVERAL)
+
+
+class Pointer:
+    def __init__(self, memory, at):
+        self.memory, self.at = memory, np.asarray(at, int64)
+        self.shape, self.serial = self.at.shape, next(_serials)
+
+    def __add__(self, offset):
+        if isinstance(offset, Tile):
+            require(offset.dtype in (int32, int64), "an offset of another type")
+        return Pointer(self.memory, self.at + getattr(offset, "data", offset))
+
+    def __getitem__(self, axes):
+        return Pointer(self.memory, self.at[axes])
+
+    def live(self, mask):
+        require(mask is None or mask.dtype == int1, "a mask that is not boolean")
+        return np.broadcast_to(True if mask is None else mask.data, self.shape)
+
+    def spread(self, value):
+        require(value.dtype == self.memory.data.dtype, "a value of another type")
+        return np.broadcast_to(value.data, self.shape)
+
+
+class state:
+    program = barriers = 0
+
+
+def debug_barrier():
+    state.barriers += 1
+
+
+def load(pointer, mask=None, other=None):
+    live = pointer.live(mask)
+    require(mask is None or other is not None, "a masked load with no `other`")
+    pointer.memory.touch(pointer, pointer.at[live], pointer.memory.reader)
+    result = np.full(pointer.shape, getattr(other, "data", other or 0), pointer.memory.data.dtype)
+    result[live] = pointer.memory.data[pointer.at[live]]
+    return Tile(result)
+
+
+def store(pointer, value, mask=None):
+    live = pointer.live(mask)
+    at = pointer.at[live]
+    require(len(np.unique(at)) == len(at), "two stores to one address")
+    pointer.memory.touch(pointer, at, pointer.memory.writer)
+    pointer.memory.data[at] = pointer.spread(value)[live]
+
+
+def _atomic(ufunc):
+    """The generator gives each atomic a region that nothing else touches."""
+
+    def atomic(pointer, value, mask=None, sem=None):
+        live, data = pointer.live(mask), pointer.memory.data
+        at, values = pointer.at[live], pointer.spread(value)[live]
+        require((at >= 0) & (at < len(data)), "an access out of bounds")
+        if data.dtype in FLOATS:
+            _summable(values, abs(values.astype(float64)).sum() * 16, data.dtype)
+        old = Tile(data[pointer.at]) if mask is None and len(np.unique(at)) == len(at) else None
+        ufunc.at(data, at, values)
+        return old
+
+    return atomic
+
+
+atomic_add, atomic_max, atomic_min, atomic_xor = map(
+    _atomic, (np.add, np.maximum, np.minimum, np.bitwise_xor)
+)
+
+
+def program_id(axis):
+    return Tile(np.int32(state.program if axis == 0 else 0))
+
+
+def arange(start, end):
+    require((end - start).bit_count() == 1 and end > start, "a length that is no power of two")
+    return Tile(np.arange(start, end, dtype=int32))
+
+
+def full(shape, value, dtype):
+    return Tile(np.full(shape, value, dtype))
+
+
+def counted(*bounds, num_stages=None):
+    """Both `range` and `tl.range`."""
+    steps = range(*(int(getattr(bound, "data", bound)) for bound in bounds))
+    require(len(steps) <= MOST_TRIPS, "a long loop")
+    return [Tile(np.int32(step)) for step in steps]
+
+
+def where(condition, x, y):
+    require(condition.dtype == int1, "a condition that is not boolean")
+    return Tile(np.where(condition.data, *(each.data for each in _pair(x, y))))
+
+
+def _lifted(function):
+    return lambda tile, *args: Tile(function(tile.data, *args))
+
+
+minimum, maximum = _binary(np.minimum), _binary(np.maximum)
+absolute, permute, flip, broadcast_to = map(_lifted, (np.abs, np.transpose, np.flip, np.broadcast_to))
+reshape, expand_dims = _lifted(np.reshape), _lifted(np.expand_dims)
+
+
+def join(x, y):
+    return Tile(np.stack(np.broadcast_arrays(*(each.data for each in _pair(x, y))), -1))
+
+
+def split(tile):
+    require(tile.shape[-1] == 2, "a last axis that is not 2")
+    return Tile(tile.data[..., 0]), Tile(tile.data[..., 1])
+
+
+def sort(tile, descending=False):
+    ordered = np.sort(_wide(tile), -1).astype(tile.dtype)
+    return Tile(ordered[..., ::-1] if descending else ordered)
+
+
+def gather(tile, indices, axis):
+    require((indices.data >= 0) & (indices.data < tile.shape[axis]), "an index out of range")
+    return Tile(np.take_along_axis(tile.data, indices.data, axis))
+
+
+def histogram(tile, bins, mask=None):
+    counted = (tile.data >= 0) & (tile.data < bins) & (True if mask is None else mask.data)
+    return Tile(np.bincount(tile.data[counted], minlength=bins).astype(int32))
+
+
+def _reduction(function, gives=None):
+    def reduce(tile, axis=None, keep_dims=False):
+        if function is np.sum:
+            _summable(_wide(tile), abs(_wide(tile)).sum(axis), tile.dtype)
+        return Tile(np.asarray(function(_wide(tile), axis, keepdims=keep_dims)).astype(gives or tile.dtype))
+
+    return reduce
+
+
+total, greatest, least, xor_sum = map(_reduction, (np.sum, np.max, np.min, np.bitwise_xor.reduce))
+argmax, argmin = _reduction(np.argmax, int32), _reduction(np.argmin, int32)
+
+
+def cumsum(tile, axis, reverse=False):
+    _summable(_wide(tile), abs(_wide(tile)).sum(axis), tile.dtype)
+    turn = functools.partial(np.flip, axis=axis) if reverse else np.asarray
+    return Tile(turn(np.cumsum(turn(_wide(tile)), axis)).astype(tile.dtype))
+
+
+def associative_scan(tiles, axis, combine, reverse=False):
+    """By doubling, which any associative combiner allows."""
+    require(len({tile.shape for tile in tiles}) == 1, "operands of two shapes")
+    step = -1 if reverse else 1
+    columns = [np.moveaxis(tile.data, axis, 0)[::step].copy() for tile in tiles]
+    for power in range(len(columns[0]).bit_length() - 1):
+        earlier, later = slice(None, -1 << power), slice(1 << power, None)
+        joined = combine(*(Tile(column[part]) for part in (earlier, later) for column in columns))
+        for column, tile in zip(columns, joined, strict=True):
+            column[later] = tile.data.copy()
+    return tuple(Tile(np.moveaxis(column[::step], 0, axis)) for column in columns)
+
+
+def reduce(tiles, axis, combine):
+    return tuple(Tile(tile.data.take(-1, axis)) for tile in associative_scan(tiles, axis, combine))
+
+
+def dot(a, b, acc, input_precision=None, out_dtype=None):
+    a, b = _pair(a, b)
+    x, y = _wide(a), _wide(b)
+    require(acc.shape == (x @ y).shape and a.shape[-1] >= 16, "a dot of the wrong shape")
+    for terms in (x, y):
+        _summable(terms, abs(terms), float16 if a.dtype in FLOATS else a.dtype)  # tf32 is as short
+    _summable(_wide(acc), abs(x) @ abs(y) + abs(_wide(acc)), acc.dtype)
+    return Tile((x @ y + _wide(acc)).astype(acc.dtype))
+
+
+class tl:
+    """The names above, with those that would hide Python's own."""
+
+    abs, sum, max, min, range = absolute, total, greatest, least, counted
+
+
+for _name, _value in list(globals().items()):
+    if not _name.startswith("_"):
+        setattr(tl, _name, _value)
