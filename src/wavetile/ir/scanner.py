@@ -38,8 +38,7 @@ def _tokens(text: str) -> list[str]:
 class Scanner:
     def __init__(self, text: str, file: str, first_line: int = 1) -> None:
         self.file = file
-        if len(text) > MAX_CHARACTERS:
-            raise CompilationError(f"IR may be at most {MAX_CHARACTERS >> 20} MiB long", Location(file, 1))
+        check_length(text, file)
         self.text = text.removeprefix("\ufeff").replace("\r\n", "\n")
         self.first_line = first_line
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", self.text))]
@@ -140,6 +139,12 @@ class Scanner:
         items = [] if self.at(brackets[1]) else self.separated(read)
         self.expect(brackets[1])
         return items
+
+
+def check_length(text: str, file: str) -> None:
+    if len(text) > MAX_CHARACTERS:
+        remember_source("", file)
+        raise CompilationError(f"IR may be at most {MAX_CHARACTERS >> 20} MiB long", Location(file, 1, 1))
 
 
 def remember_source(text: str, file: str) -> None:

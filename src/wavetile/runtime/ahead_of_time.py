@@ -91,7 +91,7 @@ def compile(
         build: Any = functools.partial(kernel.generate, arguments, chosen, name)
     else:
         chosen = parse_options(os.fspath(source), {**(options or {}), **keywords})
-        module, identity = _read(Path(source))
+        module, identity = _read(Path(source), name)
         arguments = _arguments_of(module)
         names = [f"{n}" for n in range(len(arguments))]
         build = lambda: module.clone({})  # noqa: E731  # the compiler consumes what it is given
@@ -112,15 +112,20 @@ def compile(
     return compiled
 
 
-def _read(path: Path) -> tuple[Module, str]:
+def _read(path: Path, target: str) -> tuple[Module, str]:
     from wavetile import ir
+    from wavetile.frontend import expand_library
+    from wavetile.ir.scanner import MAX_CHARACTERS
+    from wavetile.targets.from_text import make_kernel
 
     try:
-        text = path.read_text("utf-8-sig")
-    except (OSError, UnicodeError) as error:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+    except OSError as error:
         raise CompilationError(f"cannot read {path}: {error}") from None
     module = ir.parse(text, str(path))
-    ir.verify(module)
+    make_kernel(module, target)
+    expand_library(module)
     return module, f"{path}\n{text}"
 
 

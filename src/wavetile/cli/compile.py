@@ -1,0 +1,36 @@
+"""`wavetile compile`: tile IR, ours or a Triton dump, to any later stage."""
+
+from __future__ import annotations
+
+from typing import BinaryIO
+
+import click
+
+from ..base import settings
+from ..runtime.ahead_of_time import compile
+
+STAGES = ("ttir", "ttgir", "llir", "amdgcn", "hsaco", "ptx")
+
+
+@click.command("compile")
+@click.argument("ir_file", type=click.Path(exists=True, dir_okay=False))
+@click.option("--target", type=click.Choice(settings.TARGETS), help="[$WAVETILE_TARGET, or gfx942]")
+@click.option("--emit", type=click.Choice(STAGES), help="The stage to write [the target's assembly].")
+@click.option("--num-warps", type=int, help="For IR that has no layouts yet.")
+@click.option("--num-stages", type=int, help="For IR that has no layouts yet.")
+@click.option("-o", "output", type=click.File("wb"), default="-", help="Write here.")
+def command(
+    ir_file: str, target: str | None, emit: str | None, output: BinaryIO, **options: int | None
+) -> None:
+    """Compile a .ttir or .ttgir file. No GPU is needed."""
+    target = target or settings.target()
+    if emit == "hsaco" and output.isatty():
+        raise click.UsageError("a code object is binary; name a file with -o")
+    stages = compile(
+        ir_file, target, {name: value for name, value in options.items() if value is not None}
+    ).asm
+    emit = emit or ("amdgcn" if target in settings.AMD_TARGETS else "ptx")
+    if emit not in stages:
+        raise click.UsageError(f"for {target}, this file compiles to {', '.join(stages)}, but not to {emit}")
+    code = stages[emit]
+    output.write(code if isinstance(code, bytes) else code.encode())

@@ -1,0 +1,112 @@
+"""`wavetile opt`: run passes over IR text, with the flags of `triton-opt` and `mlir-opt`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+import click
+
+from ..base.errors import CompilationError
+from ..ir import Module, to_text, verify
+from ..ir.parser import read
+from ..ir.scanner import MAX_CHARACTERS, check_length, remember_source
+from .expectations import unmet
+from .opt_passes import PASSES, Step, parse_step
+
+SEPARATOR = "// -----"
+
+
+class _MlirFlags(click.Command):
+    """Flags take one dash or two, and passes run in the order given, which click cannot express."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        steps, others = [], []
+        for arg in args:
+            name, _, options = arg.lstrip("-").partition("=")
+            if not arg.startswith("-") or len(name) < 2 or others[-1:] == ["-o"]:
+                others.append(arg)
+            elif name in PASSES:
+                steps.append(parse_step(name, options))
+            else:
+                others.append("--" + arg.lstrip("-"))
+        rest = super().parse_args(ctx, others)
+        ctx.params["steps"] = steps
+        return rest
+
+
+def _list_passes(ctx: click.Context, _: Any, wanted: bool) -> None:
+    if wanted:
+        for name, known in PASSES.items():
+            options = f" Options: {', '.join(known.options)}." if known.options else ""
+            click.echo(f"--{name}\n    {known.summary}{options}")
+        ctx.exit()
+
+
+@click.command("opt", cls=_MlirFlags, options_metavar="[OPTIONS] [--PASS[=OPTIONS]]...")
+@click.argument("file", type=click.File(encoding="utf-8-sig", errors="replace"), default="-")
+@click.option("-o", "output", type=click.File("w", encoding="utf-8"), default="-", help="Write here.")
+@click.option(
+    "--list-passes", is_flag=True, expose_value=False, callback=_list_passes, help="List the passes."
+)
+@click.option(
+    "--split-input-file", is_flag=True, help=f"Take each part between '{SEPARATOR}' lines by itself."
+)
+@click.option("--verify-diagnostics", is_flag=True, help="Succeed if the errors are the 'expected-error's.")
+@click.option("--allow-unregistered-dialect", is_flag=True, help="Keep generic ops of unknown dialects.")
+@click.option("--mlir-print-ir-after-all", "--print-ir-after-all", "trace", is_flag=True,
+              help="Print the IR after each pass, to standard error.")  # fmt: skip
+@click.option("--mlir-print-debuginfo", "locations", is_flag=True, help="Print loc(...).")
+@click.option("--mlir-disable-threading", is_flag=True, expose_value=False, hidden=True)
+def command(
+    file: TextIO,
+    output: TextIO,
+    steps: list[Step],
+    split_input_file: bool,
+    verify_diagnostics: bool,
+    allow_unregistered_dialect: bool,
+    trace: bool,
+    locations: bool,
+) -> None:
+    """Read IR from FILE or standard input, run passes over it, and print it."""
+    text, name = file.read(MAX_CHARACTERS + 1), getattr(file, "name", "<stdin>")
+    check_length(text, name)
+    printed, failed = [], False
+    for line, part in split(text) if split_input_file else [(1, text)]:
+        module, errors = read(part, name, line, allow_unregistered_dialect)
+        if line == 1:
+            remember_source(text, name)
+        try:
+            if module is not None:
+                _run(steps, module, trace, locations)
+                printed.append(to_text(module, locations))
+        except CompilationError as error:
+            errors = [error]
+        if errors:
+            printed.append("")
+        for error in unmet(part, name, line, errors) if verify_diagnostics else errors:
+            click.echo(str(error) if error.loc else f"{name}:{line}:1: error: {error}", err=True)
+            failed = True
+    if any(printed):
+        click.echo(f"\n{SEPARATOR}\n".join(printed), output, nl=False)
+    if failed:
+        raise click.exceptions.Exit(1)
+
+
+def split(text: str) -> Iterator[tuple[int, str]]:
+    """Each part of a file, with the number of its first line."""
+    line = 1
+    for part in re.split(rf"(?m)^[ \t]*{SEPARATOR}[ \t]*$", text):
+        yield line, part
+        line += part.count("\n")
+
+
+def _run(steps: list[Step], module: Module, trace: bool, locations: bool) -> None:
+    for step in steps:
+        step.run(module)
+        if trace:
+            click.echo(
+                f"// -----// IR Dump After {step.name} //----- //\n{to_text(module, locations)}", err=True
+            )
+        verify(module)
