@@ -67,6 +67,7 @@ class Site:
     main: list[Value]
     derived: list[Value]
     access: Access | None = None
+    refused: Layout | None = None  # what an access was offered, and will be converted to or from
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -173,7 +174,7 @@ class _Planner:
         if site.access and isinstance(site.op, tt.Load) and (reader := self.dot_reader(site.op.result)):
             return self.context.target.operand_load(site.access.encoding, reader, 8 * site.access.size)
         if site.access:
-            return site.access.encoding
+            return site.access.toward(site.refused) if site.refused else site.access.encoding
         if not isinstance(site.op, tt.Join | tt.Split):
             return self.threads.blocked(site.shape)
         pair = (*[1] * (len(site.shape) - 1), 2)
@@ -219,7 +220,10 @@ class _Planner:
         if site.access:
             # Whether to store straight from an accumulator is the target's decision, in a later pass.
             is_epilogue = isinstance(site.op, tt.Store) and isinstance(offered, Mfma | NvidiaMma)
-            return offered if not is_epilogue and site.access.tolerates(offered.layout(site.shape)) else None
+            if not is_epilogue and site.access.tolerates(offered.layout(site.shape)):
+                return offered
+            site.refused = offered.layout(site.shape)
+            return None
         return offered if allows(site.op, offered, site.shape) else None
 
     def conflicts(self, plan: Plan) -> Iterator[tuple[Value, Site]]:
@@ -261,7 +265,7 @@ class _Planner:
         return encodings
 
     def access_layout(self, op: tt.Load | tt.Store) -> Layout | None:
-        """None for a scalar, for a cheap load, and for a store that a target may move into a matrix layout."""
+        """None for a scalar, a cheap load, and a store that a target may move into a matrix layout."""
         site = self.site_of.get(op)
         if site is None:
             return None

@@ -95,6 +95,16 @@ class Access:
         sizes = [held if axis == self.axis else 1 for axis in axes]
         self.encoding = threads.blocked(tile.shape, order, sizes)
 
+    def toward(self, other: Layout) -> Blocked:
+        """Its encoding, but holding small squares if `other` runs crosswise: then both sides move vectors."""
+        own, across = self.encoding, other.order()[0]
+        if across == self.axis or self.width == 1 or self.run * self.size < LINE_BYTES:
+            return own
+        sizes = list(own.size_per_thread)
+        spare = max(other.elements // self.threads.count // sizes[self.axis], 1)
+        sizes[across] = min(other.contiguous(across), spare, VECTOR_BYTES // self.size)
+        return self.threads.blocked(other.shape, own.order, sizes)
+
     def cycles(self, layout: Layout) -> int:
         """An estimate of one warp's time: a cycle for each instruction, and one for each cache line in it."""
         line = min(self.run, LINE_BYTES // self.size) - 1 << layout.axis_shift(self.axis)

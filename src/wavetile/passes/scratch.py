@@ -41,6 +41,8 @@ def buffer_bytes(buffer: MemDesc) -> int:
 def settled_bits(op: tt.Reduce | tt.Scan) -> int | None:
     """The bits of an element's index that a warp combines before it needs others; None if it never does."""
     layout = op.srcs[0].type.layout
+    if sorted(filter(None, layout.reg + layout.thread)) != gf2.bits(layout.elements - 1):
+        raise op.error("needs a layout in which each bit of an element's index has one basis to itself")
     axis = layout.axis_mask(op.axis)
     if not (across := axis & gf2.support(layout.warp)):
         return None

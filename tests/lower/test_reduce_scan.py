@@ -1,0 +1,89 @@
+"""Reductions and scans under random layouts, which layout assignment would seldom choose, on the emulator."""
+
+import random
+from math import prod
+
+import numpy as np
+import pytest
+
+import wavetile
+from wavetile import ir
+from wavetile.ir import Block, Builder, Module, Value
+from wavetile.ir.dialects import arith, tt
+from wavetile.ir.types import Pointer, Tile, i32
+from wavetile.layout import Layout, Linear, Slice, gf2
+
+WARPS = 16
+
+
+def random_encoding(rng, shape):
+    """Each bit of the index goes to any register, lane or warp bit."""
+    bits = gf2.bits(prod(shape) - 1)
+    bits += [0] * max(10 + rng.randint(0, 3) - len(bits), 0)
+    rng.shuffle(bits)
+    return Linear.of(Layout(shape, bits[10:], bits[:6], bits[6:10]).compact())
+
+
+def pointers(b, base, tile):
+    flat = Linear.of(tile.layout.reshaped((tile.size,)))
+    counting = b(tt.MakeRange(0, tile.size, type=Tile((tile.size,), i32, flat)))
+    return b(
+        tt.AddPtr(b(tt.Splat(base, type=tile.with_element(base.type))), b(tt.Reshape(counting, type=tile)))
+    )
+
+
+def combiner(operands, end, commutes):
+    """One operand is summed. Two are summed and maximised, or else composed as maps x -> a * x + b."""
+    b = Builder()
+    args = [Value(i32) for _ in range(2 * operands)]
+    if operands == 1:
+        b.add(end([b(arith.AddI(*args))]))
+    elif commutes:
+        b.add(end([b(arith.AddI(*args[::2])), b(arith.MaxSI(*args[1::2]))]))
+    else:
+        b.add(end([b(arith.MulI(*args[::2])), b(arith.AddI(b(arith.MulI(args[1], args[2])), args[3]))]))
+    return Block(args, b.ops)
+
+
+def run(folder, tile, inputs, make):
+    b, arrays = Builder(), [Value(Pointer(i32)) for _ in range(2 * len(inputs))]
+    op = b.add(make([b(tt.Load(pointers(b, base, tile))) for base in arrays[: len(inputs)]]))
+    for base, result in zip(arrays[len(inputs) :], op.results, strict=True):
+        b.add(tt.Store(pointers(b, base, result.type), result))
+    function = tt.Func("kernel", Block(arrays, [*b.ops, tt.Return([])]), [{} for _ in arrays])
+    module = Module(Block((), [function]), attrs={"ttg.num-warps": WARPS, "ttg.threads-per-warp": 64})
+    (folder / "kernel.ttgir").write_text(ir.to_text(module))
+    outputs = [np.zeros(result.type.shape, np.int32) for result in op.results]
+    wavetile.compile(folder / "kernel.ttgir", target="gfx942")[(1,)](*inputs, *outputs)
+    return outputs
+
+
+def problem(seed):
+    rng = random.Random(seed)
+    shape = rng.choice([(2, 1024), (64, 32), (4, 16, 8), (256, 2), (8, 1, 8)])
+    axis = rng.choice([shape.index(max(shape)), rng.randrange(len(shape))])
+    inputs = np.random.default_rng(seed).integers(-99, 99, (1 + seed % 2, *shape), np.int32) | 1
+    return Tile(shape, i32, random_encoding(rng, shape)), axis, list(inputs)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_reduce(tmp_path, seed):
+    tile, axis, inputs = problem(seed)
+    left = tt.without_axis(tile, axis).with_encoding(Slice(axis, tile.encoding))
+    body = combiner(len(inputs), tt.ReduceReturn, commutes=True)
+    outputs = run(tmp_path, tile, inputs, lambda srcs: tt.Reduce(srcs, axis, body, type=[left] * len(srcs)))
+    for output, data, function in zip(outputs, inputs, (np.sum, np.max), strict=False):
+        np.testing.assert_array_equal(output, function(data, axis))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_scan(tmp_path, seed):
+    (tile, axis, inputs), reverse = problem(seed), seed % 4 > 1
+    body = combiner(len(inputs), tt.ScanReturn, commutes=False)
+    outputs = run(tmp_path, tile, inputs, lambda srcs: tt.Scan(srcs, axis, body, reverse))
+    first, *second = (np.moveaxis(data, axis, 0)[:: -1 if reverse else 1] for data in inputs)  # views
+    for i in range(1, len(first)):
+        if second:
+            second[0][i] += second[0][i - 1] * first[i]
+        first[i] = first[i - 1] * first[i] if second else first[i - 1] + first[i]
+    np.testing.assert_array_equal(outputs, inputs)
