@@ -1,4 +1,4 @@
-"""A kernel that forgets its mask. A GPU would overwrite whatever lies past the array; the emulator says where."""
+"""A kernel that forgets its mask. A GPU would overwrite what follows the array; the emulator stops it."""
 
 import numpy as np
 

@@ -3,6 +3,7 @@
 As ROCm's does, the stand-in lays the arguments out from the code object's metadata, here read by LLVM.
 """
 
+import contextlib
 import ctypes
 import gc
 import re
@@ -91,10 +92,8 @@ class Card:
             kernarg = kernarg.ljust(offset, b"\0") + ctypes.string_at(parameters[n], size)
         regions = [emulator.Region(array.ctypes.data, array.nbytes, True, "array") for array in self.arrays]
         self.streams.append(stream)
-        try:
+        with contextlib.suppress(wavetile.KernelFault):  # a card does not stop the call that launched it
             kernel.launch(tuple(sizes[:3]), sizes[3], sizes[6], kernarg, regions + self.logs)
-        except wavetile.KernelFault:
-            pass  # a card does not stop the call that launched it
         return 0
 
 

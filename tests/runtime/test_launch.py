@@ -198,6 +198,17 @@ def test_a_file_of_ir_runs_and_holds_callers_to_its_promises(tmp_path, stage):
             kernel[(2,)](*args)
 
 
+def test_a_bug_in_the_compiler_is_reported_with_a_file_that_reproduces_it(monkeypatch, tmp_path):
+    monkeypatch.delenv("WAVETILE_VERIFY")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with monkeypatch.context() as planted:
+        planted.setattr("wavetile.targets.compiler.compile_module", lambda *_: 1 / 0)
+        with pytest.raises(CompilationError, match="ZeroDivisionError.* our bug") as caught:
+            fresh(put)[(1,)](X.copy(), 3.0)
+    (report,) = tmp_path.iterdir()
+    assert str(report) in str(caught.value) and wavetile.compile(report).name == "put"
+
+
 def test_prints_come_in_order_and_in_tritons_format(capsys):
     @wavetile.jit
     def chatty(x):

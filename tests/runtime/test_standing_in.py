@@ -61,7 +61,8 @@ def test_a_program_is_run_as_python_would_and_its_children_get_wavetile(tmp_path
     Path("sibling.py").write_text("")
     Path("program.py").write_text(
         "import sibling, subprocess, sys\n"
-        "child = 'import triton; print(triton.jit.__module__, triton.runtime.driver.active.get_current_target().arch)'\n"
+        "child = 'import triton; print(triton.jit.__module__, '\n"
+        "child += 'triton.runtime.driver.active.get_current_target().arch)'\n"
         "print(__name__, *sys.argv[1:], subprocess.check_output([sys.executable, '-c', child], text=True))\n"
         "sys.exit(7)\n"
     )

@@ -51,9 +51,8 @@ def command() -> None:
         click.echo(f"{check.__name__.replace('_', ' '):24}", nl=False)
         try:
             kernel = check(put, get)
-            click.echo(
-                f"ok  {kernel.n_regs:3} registers, {kernel.n_spills} spills, {kernel.metadata.shared} bytes shared"
-            )
+            shared = f"{kernel.metadata.shared} bytes shared"
+            click.echo(f"ok  {kernel.n_regs:3} registers, {kernel.n_spills} spills, {shared}")
         except Exception as error:
             failed += 1
             click.echo(f"FAILED\n{type(error).__name__}: {error}")

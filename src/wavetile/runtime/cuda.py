@@ -16,12 +16,11 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_
 from typing import Any
 
 from wavetile.base import dtypes
-from wavetile.base.binary import Binary, Parameter
+from wavetile.base.binary import ROW_MAP_ORIGIN, ROW_MAP_PAGE_BITS, Binary, Parameter
 from wavetile.base.errors import OutOfResources
 from wavetile.base.gpu_target import GPUTarget
 
 from . import cache
-from .arguments import DescriptorValue
 from .devices import Program, target_name
 from .errors import DeviceError, LaunchError, call_site
 from .gpu import HEADER_BYTES, GpuDevice, GpuProgram, Launcher, Library
@@ -190,7 +189,14 @@ class CudaProgram(GpuProgram):
 
         return launch
 
-    def tensor_map(self, parameter: Parameter, descriptor: DescriptorValue) -> bytes:
+    def tensor_map(self, parameter: Parameter, descriptor: Any) -> bytes:
+        if parameter.source == "row_map":  # made of a stride alone
+            (rows, width), page = parameter.box, 1 << ROW_MAP_PAGE_BITS
+            size = parameter.swizzle // width
+            shape = 1 << 27, rows, 2 * page // size
+            strides = page // size, descriptor * parameter.row_bytes // size, 1
+            box = 1, rows, width
+            return _tensor_map(ROW_MAP_ORIGIN, shape, strides, f"u{8 * size}", "zero", box, parameter.swizzle)
         fields = descriptor.shape, descriptor.strides, descriptor.dtype, descriptor.padding
         return _tensor_map(int(descriptor), *fields, parameter.box, parameter.swizzle)
 

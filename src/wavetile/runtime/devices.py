@@ -33,7 +33,9 @@ class Program:
         """Run it on a grid that is not empty. Returns the emulator's counters, if it kept any."""
         raise NotImplementedError
 
-    def shortcut(self, grid: Grid, places: Sequence[int], result: Any) -> Callable[[tuple], Any] | None:
+    def shortcut(
+        self, grid: Grid, call: Call, places: Sequence[int], result: Any
+    ) -> Callable[[tuple], Any] | None:
         """A quicker way to launch on this grid again, if there is one.
 
         It takes a tuple in which run-time argument `n` is at `places[n]`, and returns `result`.

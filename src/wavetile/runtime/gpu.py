@@ -18,7 +18,7 @@ from typing import Any
 from wavetile.base.binary import Binary, Parameter
 
 from . import log, parameters
-from .arguments import Call, DescriptorValue
+from .arguments import Call
 from .devices import Device, Program
 from .errors import DeviceError
 from .launch_options import Grid
@@ -93,7 +93,7 @@ class GpuProgram(Program):
         """A function that launches with the parameters `pick(values)`, and returns `result`."""
         raise NotImplementedError
 
-    def tensor_map(self, parameter: Parameter, descriptor: DescriptorValue) -> bytes:
+    def tensor_map(self, parameter: Parameter, descriptor: Any) -> bytes:
         raise NotImplementedError
 
     def launch(self, grid: Grid, call: Call) -> None:
@@ -111,14 +111,16 @@ class GpuProgram(Program):
                 finally:
                     log.report(binary, on_host, grid)
 
-    def shortcut(self, grid: Grid, places: Sequence[int], result: Any) -> Launcher | None:
+    def shortcut(self, grid: Grid, call: Call, places: Sequence[int], result: Any) -> Launcher | None:
         wanted = self.binary.parameters
-        if not all(p.source in ("value", "grid") and p.dtype in _PACKED_AS_GIVEN for p in wanted):
+        fixed = [p for p in wanted if p.source in ("grid", "row_map")]  # by the grid and the integers
+        if not all(p in fixed or (p.source == "value" and p.dtype in _PACKED_AS_GIVEN) for p in wanted):
             return None
-        # The grid's three counts follow the values. `itemgetter` makes a tuple only of two or more items.
-        at = [places[p.argument] if p.source == "value" else p.axis - 3 for p in wanted]
+        # The fixed parameters follow the values. `itemgetter` makes a tuple only of two or more items.
+        extra = parameters.resolve(fixed, call.values, grid, 0, self.tensor_map)
+        at = [fixed.index(p) - len(fixed) if p in fixed else places[p.argument] for p in wanted]
         get = operator.itemgetter(*at) if len(at) > 1 else lambda values: tuple(values[n] for n in at)
-        pick = get if all(n >= 0 for n in at) else lambda values: get(values + grid)
+        pick = (lambda values: get(values + extra)) if fixed else get
         return self.launcher(parameters.blocks(self.binary, grid), pick, result)
 
 

@@ -291,7 +291,9 @@ class JITFunction(KernelSource, KernelInterface):
         on_gpu = call.tensors and all(getattr(tensor, "is_cuda", False) for tensor in call.tensors.values())
         if key is None or not flat or not on_gpu or any(type(count) is not int for count in grid):
             return
-        if launcher := program.shortcut(counts, [self.arg_names.index(name) for name in call.names], result):
+        if launcher := program.shortcut(
+            counts, call, [self.arg_names.index(name) for name in call.names], result
+        ):
             if len(self._memo) >= _MEMO_LIMIT:
                 self._memo.clear()
             try:

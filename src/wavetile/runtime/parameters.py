@@ -10,7 +10,6 @@ from typing import Any
 from wavetile.base import dtypes
 from wavetile.base.binary import Binary, Parameter
 
-from .arguments import DescriptorValue
 from .launch_options import Grid
 
 _OPAQUE = {"ptr": ("Q", 8), "tensor_map": ("128s", 64)}  # format and alignment
@@ -40,7 +39,7 @@ def resolve(
     values: Sequence[Any],
     grid: Grid,
     log: int,
-    tensor_map: Callable[[Parameter, DescriptorValue], bytes] | None = None,
+    tensor_map: Callable[[Parameter, Any], bytes] | None = None,
 ) -> tuple[Any, ...]:
     """The value of each parameter, ready for `layout`'s format."""
 
@@ -54,7 +53,10 @@ def resolve(
                 return values[parameter.argument].shape[parameter.axis]
             case "stride":
                 return values[parameter.argument].strides[parameter.axis]
-            case "tensor_map":
+            case "row_map" if parameter.argument < 0:
+                assert tensor_map is not None
+                return tensor_map(parameter, 1)
+            case "tensor_map" | "row_map":
                 assert tensor_map is not None
                 return tensor_map(parameter, values[parameter.argument])
         return values[parameter.argument]

@@ -17,6 +17,7 @@ from wavetile.base.options import Options
 from wavetile.base.questions import Questions
 
 from . import cache
+from .bug_report import blaming_ourselves
 from .compiled import CompiledKernel
 from .launch_options import Grid
 from .stored import binary_from_json, binary_to_json
@@ -79,7 +80,8 @@ class Variants:
         from wavetile.targets.compiler import prepare
 
         module = self._build()
-        questions = prepare(module, self.target, self.options)
+        with blaming_ourselves(self._build, f"{self.target}, {self.options}"):
+            questions = prepare(module, self.target, self.options)
         if self._questions is None:
             self._questions = questions
             cache.store(self._key, questions.to_json())
@@ -89,6 +91,7 @@ class Variants:
         from wavetile.targets.compiler import compile_module
 
         module, self._prepared = self._prepared or self._prepare(), None  # the compiler consumes it
-        binary = compile_module(module, self.target, self.options, answers)
+        with blaming_ourselves(self._build, f"{self.target}, {self.options}, answers {answers}"):
+            binary = compile_module(module, self.target, self.options, answers)
         cache.store(key, binary_to_json(binary))
         return binary

@@ -1,0 +1,41 @@
+"""A fault in the compiler is reported as ours, with a file that reproduces it."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from wavetile import __version__
+from wavetile.base import settings
+from wavetile.base.errors import CompilationError, WavetileError
+
+if TYPE_CHECKING:
+    from wavetile.ir import Module
+
+
+@contextlib.contextmanager
+def blaming_ourselves(build: Callable[[], Module], circumstances: str) -> Iterator[None]:
+    """`build` makes the module again, since the pass that failed has left it half changed."""
+    try:
+        yield
+    except (WavetileError, MemoryError):
+        raise
+    except Exception as error:
+        if settings.verify():  # whoever sets that is working on the compiler, and wants the traceback
+            raise
+        from wavetile import ir
+
+        module = build()
+        account = f"Wavetile {__version__}, {circumstances}\n{traceback.format_exc()}"
+        with tempfile.NamedTemporaryFile(
+            "w", encoding="utf-8", prefix="wavetile-", suffix=".ttir", delete=False
+        ) as file:
+            file.writelines(f"// {line}\n" for line in account.splitlines())
+            file.write(ir.to_text(module, locations=True))
+        raise CompilationError(
+            f"Wavetile failed on this kernel with {error!r}. That is our bug: please report it, with {file.name}",
+            module.kernel.loc,
+        ) from error
