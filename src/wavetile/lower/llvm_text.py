@@ -11,6 +11,7 @@ from ..base.errors import Location
 from ..ir import Block, Op, Value
 from ..ir.dialects import llvm, scf
 from ..ir.types import Address, Float, Int, Struct, Type, Vector, bf16, f16, f32, f64
+from .builder import number
 from .elementwise import float_bits, rounded
 
 _FLOAT_NAMES = {f16: "half", bf16: "bfloat", f32: "float", f64: "double"}
@@ -258,6 +259,10 @@ class _Writer:
 
 
 def _binary(w: _Writer, op: llvm.Binary) -> str:
+    # AMD's back end would make a small product a 24-bit multiply, before it could fuse it as a shift.
+    factor = number(op.rhs) if op.opcode == "mul" and isinstance(op.rhs.type, Int) else None
+    if factor and factor > 0 and factor.bit_count() == 1:
+        return f"shl {w.typed(op.lhs)}, {factor.bit_length() - 1}"
     return f"{op.opcode} {op.flags + ' ' if op.flags else ''}{w.typed(op.lhs)}, {w.names[op.rhs]}"
 
 
@@ -279,9 +284,7 @@ _INSTRUCTIONS: dict[type[Op], Callable[[_Writer, Any], str]] = {
     llvm.InsertValue: lambda w, op: f"insertvalue {w.typed(op.struct, op.value)}, {op.position}",
     llvm.Load: lambda w, op: w.access(op, "load", f"{type_text(op.result.type)}, {w.typed(op.address)}"),
     llvm.Store: lambda w, op: w.access(op, "store", w.typed(op.value, op.address)),
-    llvm.AtomicRMW: lambda w, op: (
-        f"atomicrmw {op.kind} {w.typed(*op.operands)}{_scope(op)} {op.ordering}"
-    ),
+    llvm.AtomicRMW: lambda w, op: f"atomicrmw {op.kind} {w.typed(*op.operands)}{_scope(op)} {op.ordering}",
     llvm.CmpXchg: lambda w, op: (
         f"cmpxchg {w.typed(*op.operands)}{_scope(op)} {op.ordering} "
         f"{_FAILURE_ORDERING.get(op.ordering, op.ordering)}"

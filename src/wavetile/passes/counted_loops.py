@@ -59,9 +59,9 @@ def close_counters(loop: scf.For, is_outside: Callable[[Value], bool]) -> bool:
             amount = code.constant(number, arg.type.scalar)
         elif isinstance(amount.op, tt.Splat):
             amount = amount.op.src
-        if not amount.type.shape and (gain := _gain(code, loop, amount)):
-            gain = code(tt.Splat(gain, type=arg.type)) if arg.type.shape else gain
-            closed[arg] = code(last.op.__class__(init, gain))
+        if not amount.type.shape and (gained := gain(code, loop, amount)):
+            gained = code(tt.Splat(gained, type=arg.type)) if arg.type.shape else gained
+            closed[arg] = code(last.op.__class__(init, gained))
             closed[arg].name = arg.name
     if closed:
         for op in loop.body.walk():
@@ -70,7 +70,7 @@ def close_counters(loop: scf.For, is_outside: Callable[[Value], bool]) -> bool:
     return bool(closed)
 
 
-def _gain(code: Builder, loop: scf.For, amount: Value) -> Value | None:
+def gain(code: Builder, loop: scf.For, amount: Value) -> Value | None:
     """`amount` times the iterations so far; None if that would take a division at run time."""
     step, number = constant_of(loop.step), constant_of(amount)
     is_in_step = amount is loop.step or (

@@ -13,9 +13,12 @@ that the loop would not.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+from ..analysis import Facts
 from ..ir import Builder, Op, Value
-from ..ir.dialects import arith, scf, tt, ttg
+from ..ir.dialects import amdg, arith, scf, tt, ttg
+from ..ir.dialects.arith import constant_of
 from ..ir.rewrite import has_effects
 from ..ir.types import MemDesc, i1
 
@@ -56,6 +59,38 @@ class Lookahead:
             ):
                 return op
         return next(filter(has_effects, self.ops), None)
+
+    def can_mask(self, loads: Sequence[Op], distance: int) -> bool:
+        """Whether `masked` serves: masks are free, and the slice is harmless arithmetic on the index."""
+        divisions = arith.DivSI | arith.DivUI | arith.RemSI | arith.RemUI
+        risky = [
+            op for op in self.ops if not op.pure or (isinstance(op, divisions) and not constant_of(op.rhs))
+        ]
+        in_reach = distance == 1 or 0 < (constant_of(self.step) or 0) * distance < 1 << 31
+        return in_reach and not (self.carried or risky) and all(isinstance(x, amdg.BufferLoad) for x in loads)
+
+    def masked(self, b: Builder, loads: Sequence[Any], count: int, facts: Facts, first: bool) -> list[Any]:
+        """The loads of `count` iterations after this one, or after the `first`. They are not placed.
+
+        Past the end, a mask turns them off. That takes no branch and no state.
+        """
+        index = self.lower if first else self.loop.index
+        exists = b(arith.CmpI("slt", self.lower, self.upper)) if first else b.constant(1, i1)
+        if count:
+            span = b(arith.MulI(self.step, b.constant(count, index.type)))
+            exists = b(arith.AndI(exists, b(arith.CmpI("ugt", b(arith.SubI(self.upper, index)), span))))
+            known = {"wt.no_wrap": True} | ({} if first else {"wt.range": facts.range(index)})
+            index = b(
+                arith.AddI(index, b(arith.Select(exists, span, b.constant(0, index.type))), attrs=known)
+            )
+        mapping = {self.loop.index: index}
+        for op in self.ops:
+            b.add(op.clone(mapping))
+        copies = [load.clone(mapping) for load in loads]
+        for load in copies:
+            switch = b(tt.Splat(exists, type=load.result.type.with_element(i1)))
+            load.mask = b(arith.AndI(load.mask, switch)) if load.mask else switch
+        return copies
 
     def start(self, b: Builder) -> list[Value]:
         return [b(arith.CmpI("slt", self.lower, self.upper)), self.lower, *self.inits]

@@ -52,6 +52,8 @@ def _pipeline(block: Block, loop: Op, facts: Facts, context: Context) -> None:
     asked = context.target.default_stages if asked is None else asked
     stages = min(asked, context.stage_limit or asked)
     loads = _independent_loads(loop)
+    if "wt.pipelined" in loop.attrs and not loads:  # a producer warp has taken them all
+        return
     if reason := _refusal(loop, loads, asked, stages):
         context.note("loop", loop.loc, f"not pipelined, because {reason}", stages=1)
         return
@@ -68,10 +70,10 @@ def _pipeline(block: Block, loop: Op, facts: Facts, context: Context) -> None:
     before, after = Builder(loc=loop.loc), Builder(loc=loop.loc)
     ways = []
     if others:
-        _prefetch(loop, others, before)
+        _prefetch(loop, others, facts, before)
         ways.append(f"{len(others)} through registers, 1 iteration ahead")
     if rings:
-        fill_rings(loop, rings, distance, before, after)
+        fill_rings(loop, rings, distance, facts, before, after)
         ways.append(f"{len(rings)} straight to shared memory, {distance} ahead")
     at = block.ops.index(loop)
     block.ops[at : at + 1] = [*before.ops, loop, *after.ops]
@@ -97,12 +99,16 @@ def _independent_loads(loop: scf.For) -> list[Op]:
 def _refusal(loop: scf.For, loads: Sequence[Op], asked: int, stages: int) -> str | None:
     if stages < 2:
         return f"num_stages is {asked}" if asked < 2 else "more stages would not fit in shared memory"
-    for op in loop.body.walk():
-        harmless = (scf.For, scf.If, scf.Yield, tt.ReduceReturn, tt.ScanReturn, llvm.Assume)
-        if has_effects(op) and not isinstance(op, harmless) and not op.name.startswith("ttg."):
-            where = f" on line {op.loc.line}" if op.loc else ""
-            return f"its loads may not pass the {op.name.split('.')[-1]}{where}"
+    if op := next(filter(orders_loads, loop.body.walk()), None):
+        where = f" on line {op.loc.line}" if op.loc else ""
+        return f"its loads may not pass the {op.name.split('.')[-1]}{where}"
     return None if loads else "it has no load whose address is known an iteration ahead"
+
+
+def orders_loads(op: Op) -> bool:
+    """Whether a load that comes after `op` has to stay there."""
+    harmless = (scf.For, scf.If, scf.Yield, tt.ReduceReturn, tt.ScanReturn, llvm.Assume)
+    return has_effects(op) and not isinstance(op, harmless) and not op.name.startswith("ttg.")
 
 
 def _thread_bytes(load: Op) -> int:
@@ -134,19 +140,25 @@ def _ring(load: Op, used_by: dict[Value, list[Op]], facts: Facts, context: Conte
     return None
 
 
-def _prefetch(loop: scf.For, loads: list[Op], before: Builder) -> None:
+def _prefetch(loop: scf.For, loads: list[Op], facts: Facts, before: Builder) -> None:
     ahead = Lookahead(loop, loads)
+    by_mask = ahead.can_mask(loads, 1)
 
     def issue(b: Builder, state: Sequence[Value]) -> list[Value]:
+        if by_mask:
+            return list(map(b, ahead.masked(b, loads, 1, facts, first=False)))
         mapping, following = ahead.run_clamped(b, state)
         return [*(b(load.clone(mapping)) for load in loads), *following]
 
-    start = ahead.start(before)
-    with before.inside(Block()) as first:
-        before.add(scf.Yield(issue(before, start)))
-    with before.inside(Block()) as never:
-        before.add(scf.Yield([*(before.constant(0, load.result.type) for load in loads), *start]))
-    args = carry(loop, before.add(scf.If(start[0], first, never)).results)
+    if by_mask:
+        args = carry(loop, map(before, ahead.masked(before, loads, 0, facts, first=True)))
+    else:
+        start = ahead.start(before)
+        with before.inside(Block()) as first:
+            before.add(scf.Yield(issue(before, start)))
+        with before.inside(Block()) as never:
+            before.add(scf.Yield([*(before.constant(0, load.result.type) for load in loads), *start]))
+        args = carry(loop, before.add(scf.If(start[0], first, never)).results)
 
     # The next loads start once the registers of the last ones have gone to shared memory.
     tiles = dict(zip((load.result for load in loads), args, strict=False))

@@ -17,6 +17,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..analysis import Facts
 from ..base.context import Context
 from ..ir import Block, Builder, Op, Value
 from ..ir.dialects import amdg, arith, gpu, scf, tt, ttg, ttng
@@ -75,13 +76,19 @@ def slot_of(b: Builder, ring: Value, index: Value) -> Value:
 def stepped(b: Builder, index: Value, steps: int, slots: int) -> Value:
     """`(index + steps) % slots`, with no division."""
     further = b(arith.AddI(index, b.constant(steps, i32)))
+    if slots.bit_count() == 1:
+        return b(arith.AndI(further, b.constant(slots - 1, i32)))
     wrapped = b(arith.AddI(index, b.constant(steps - slots, i32)))
     return b(arith.Select(b(arith.CmpI("slt", further, b.constant(slots, i32))), further, wrapped))
 
 
-def fill_rings(loop: scf.For, rings: list[Ring], distance: int, before: Builder, after: Builder) -> None:
+def fill_rings(
+    loop: scf.For, rings: list[Ring], distance: int, facts: Facts, before: Builder, after: Builder
+) -> None:
     """Rewrite `loop` to read the rings, and put what goes around it in `before` and `after`."""
-    ahead = Lookahead(loop, [ring.load for ring in rings])
+    loads = [ring.load for ring in rings]
+    ahead = Lookahead(loop, loads)
+    by_mask = ahead.can_mask(loads, distance)
     buffers = []
     for ring in rings:
         buffers.append(allocate_ring(before, ring.alloc.result.type, distance + 1 + ring.lag))
@@ -97,34 +104,39 @@ def fill_rings(loop: scf.For, rings: list[Ring], distance: int, before: Builder,
     if barriers:
         before.add(gpu.LocalBarrier())
 
-    def copy(b: Builder, state: Sequence[Value], slots: dict[int, Value]) -> list[Value]:
+    def issue(b: Builder, early: Sequence[Op], slots: dict[int, Value]) -> None:
+        if arrivals:
+            barrier = slot_of(b, arrivals, slots[distance + 1])
+            b.add(ttng.BarrierExpect(barrier, bulk_bytes))
+        for ring, buffer, load in zip(rings, buffers, early, strict=True):
+            slot = slot_of(b, buffer, slots[buffer.type.shape[0]])
+            if isinstance(load, tt.DescriptorLoad):
+                b.add(ttng.BulkLoad(load.desc, load.indices, slot, barrier, loc=load.loc))
+            elif isinstance(load, amdg.BufferLoad):
+                fields = load.ptr, load.offsets, slot, load.mask, None, None, load.cache
+                b.add(amdg.BufferLoadToLocal(*fields, loc=load.loc, attrs=load.attrs))
+            elif isinstance(load, tt.Load):
+                start = ttg.AsyncCopy(load.ptr, slot, load.mask, None, load.cache, load.evict, loc=load.loc)
+                b.add(start).attrs["contiguity"] = ring.width
+
+    def copy(b: Builder, state: Sequence[Value], stage: int, slots: dict[int, Value]) -> list[Value]:
         """Start the copies of one iteration, if it exists, and return the next state."""
-        with b.inside(Block()) as exists:
-            mapping, following = ahead.run(b, state)
-            if arrivals:
-                barrier = slot_of(b, arrivals, slots[distance + 1])
-                b.add(ttng.BarrierExpect(barrier, bulk_bytes))
-            for ring, buffer in zip(rings, buffers, strict=True):
-                slot, load = slot_of(b, buffer, slots[buffer.type.shape[0]]), ring.load.clone(mapping)
-                if isinstance(load, tt.DescriptorLoad):
-                    b.add(ttng.BulkLoad(load.desc, load.indices, slot, barrier, loc=load.loc))
-                elif isinstance(load, amdg.BufferLoad):
-                    fields = load.ptr, load.offsets, slot, load.mask, None, None, load.cache
-                    b.add(amdg.BufferLoadToLocal(*fields, loc=load.loc, attrs=load.attrs))
-                elif isinstance(load, tt.Load):
-                    start = ttg.AsyncCopy(
-                        load.ptr, slot, load.mask, None, load.cache, load.evict, loc=load.loc
-                    )
-                    b.add(start).attrs["contiguity"] = ring.width
-            b.add(scf.Yield(following))
-        results = b.add(scf.If(state[0], exists, Block((), [scf.Yield(list(state))]))).results
+        results = []
+        if by_mask:
+            issue(b, ahead.masked(b, loads, stage, facts, first=b is before), slots)
+        else:
+            with b.inside(Block()) as exists:
+                mapping, following = ahead.run(b, state)
+                issue(b, [load.clone(mapping) for load in loads], slots)
+                b.add(scf.Yield(following))
+            results = b.add(scf.If(state[0], exists, Block((), [scf.Yield(list(state))]))).results
         if by_threads:
             b.add(ttg.AsyncCommit([]))
         return results
 
-    state = ahead.start(before)
+    state = [] if by_mask else ahead.start(before)
     for stage in range(distance):
-        state = copy(before, state, dict.fromkeys(sizes, before.constant(stage, i32)))
+        state = copy(before, state, stage, dict.fromkeys(sizes, before.constant(stage, i32)))
     zero = before.constant(0, i32)
     state, reading = carry(loop, state), dict(zip(sizes, carry(loop, [zero] * len(sizes)), strict=True))
     phases = carry(loop, [zero] if arrivals else [])
@@ -133,7 +145,9 @@ def fill_rings(loop: scf.For, rings: list[Ring], distance: int, before: Builder,
     if by_threads:
         b.add(ttg.AsyncWait([], distance - 1))
     b.add(gpu.LocalBarrier())
-    state = copy(b, state, {size: stepped(b, index, distance, size) for size, index in reading.items()})
+    state = copy(
+        b, state, distance, {size: stepped(b, index, distance, size) for size, index in reading.items()}
+    )
     next_reading = [stepped(b, index, 1, size) for size, index in reading.items()]
     if arrivals:
         b.add(ttng.WaitBarrier(slot_of(b, arrivals, reading[distance + 1]), phases[0]))
@@ -150,6 +164,8 @@ def fill_rings(loop: scf.For, rings: list[Ring], distance: int, before: Builder,
     loop.body.ops = b.ops + [stand_ins.get(op, op) for op in loop.body.ops if op not in allocs]
     replace_uses(loop.body, replaced)
 
+    if by_mask:  # those past the end still write zeros
+        after.add(ttg.AsyncWait([], 0))
     # Every copy has been waited for. The barrier keeps whoever reuses the memory behind its last readers.
     after.add(gpu.LocalBarrier())
     for barrier in barriers:

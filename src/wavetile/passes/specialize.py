@@ -50,6 +50,7 @@ def ask(module: Module, context: Context) -> Questions:
 def specialize(module: Module, context: Context, answers: tuple[int, ...] | None) -> None:
     """`answers` are to what `ask` asked of this module. With None, only what the code proves is used."""
     if answers:
+        module.kernel.arg_attrs = [dict(attrs) for attrs in module.kernel.arg_attrs]  # clones share them
         survey = _Survey(module.kernel, context)
         relied_on = []
         for ((kind, step, *numbers), record), answer in zip(survey.questions, answers, strict=True):
@@ -102,6 +103,12 @@ class _Survey:
         addresses = Addresses(function, self.is_exact, self.is_bounded)
         for op in addresses.uniform:
             self.ask_span(addresses.varying.get(op.result, ()), unit_of(op.result.type))
+            if context.target.has_buffer_ops:  # their scalar offsets are unsigned
+                terms = (*addresses.uniform[op], *addresses.varying.get(op.result, ()))
+                for stride in [
+                    factor for term in terms for factor in term.factors if factor in self.arg_attrs
+                ]:
+                    self.ask_sign(stride)
 
     def within(self, step: int, choices: list[Interval], record: Callable[[Interval], None]) -> None:
         self.questions.append(_Question(("within", step, *(end for each in choices for end in each)), record))

@@ -14,6 +14,7 @@ _lock = threading.Lock()  # a target machine is reused, and serves one module at
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 llvm.set_option("", "-nvptx-short-ptr")  # shared-memory addresses are 32 bits
+llvm.set_option("", "-amdgpu-mfma-vgpr-form")  # accumulators stay where vector instructions can reach them
 
 
 @cache

@@ -24,6 +24,7 @@ from ..backend import Backend, Pass
 from . import buffers, copies, exchanges, maths, mfma, operands  # noqa: F401
 from .code_object import link
 from .convert_buffer_ops import convert_buffer_ops
+from .index_pointers import index_pointers
 from .lowering import AmdLowering
 
 TRIPLE = "amdgcn-amd-amdhsa"
@@ -40,6 +41,7 @@ class Cdna(Backend):
         Pass(rematerialize, optional=True),
         Pass(stage_operands),
         Pass(convert_buffer_ops, optional=True),
+        Pass(index_pointers, optional=True),
         Pass(pipeline_loops, optional=True),
         Pass(simplify),
     )

@@ -18,7 +18,7 @@ from ...lower.memory import (
     stored_type,
     to_stored,
 )
-from .convert_buffer_ops import REACH, RECORDS, has_buffer_atomic
+from .convert_buffer_ops import FROM_ARGUMENT, REACH, RECORDS, has_buffer_atomic
 from .lowering import SCOPES, AmdLowering, rule
 from .offsets import Offset
 
@@ -36,17 +36,21 @@ class Vectors:
         code = self.code = lw.code
         size, offsets, base = byte_size(op.ptr.type.pointee), access.firsts(op.offsets), lw.scalar(op.ptr)
         self.masks = access.firsts(getattr(op, "mask", None))
+        records = code.constant(RECORDS, i64)
         if code.fold:
-            never_negative = lw.facts.range(op.offsets)[0] >= 0
+            never_negative = FROM_ARGUMENT in op.attrs or lw.facts.range(op.offsets)[0] >= 0
             self.offsets = lw.splitter.split(offsets, size, never_negative)
-            if never_negative:
+            if FROM_ARGUMENT in op.attrs and lw.is_uniform(base):
                 base, skipped = _from_argument(lw, base)
                 self.offsets = [part._replace(scalar=code.add(skipped, part.scalar)) for part in self.offsets]
             base = lw.to_scalar(base)
+            switch, self.conditions = _uniform_part(lw, self.masks)
+            records = code.resize(code.select(switch, RECORDS, 0), i64) if switch else records
         else:
             self.offsets = [Offset(code.mul(offset, size), code.constant(0)) for offset in offsets]
             self.masks = [mask and _through_struct(lw, self.masks, i) for i, mask in enumerate(self.masks)]
-        fields = base, code.constant(0, i16), code.constant(RECORDS, i64), _FORMAT
+            self.conditions = self.masks
+        fields = base, code.constant(0, i16), records, _FORMAT
         self.descriptor = code.pure_call("llvm.amdgcn.make.buffer.rsrc", fields, Address(8))
         self.lw, self.layout, self.writes = lw, access.layout, writes
         self._always: Value | None = None
@@ -57,7 +61,7 @@ class Vectors:
 
     def place(self, i: int) -> list[Value]:
         """The descriptor, the per-lane offset and the scalar offset."""
-        code, condition, (lane, scalar, constant) = self.code, self.masks[i], self.offsets[i]
+        code, condition, (lane, scalar, constant) = self.code, self.conditions[i], self.offsets[i]
         if self.writes or condition is None:
             if self._always is None:
                 true = code.constant(1, i1)
@@ -69,12 +73,27 @@ class Vectors:
 
 
 def _from_argument(lw: AmdLowering, base: Value) -> tuple[Value, Value]:
-    """`base` as an argument plus a 32-bit offset, if it can be. That saves 64-bit sums, and descriptors."""
-    code, start, skipped = lw.code, base, lw.code.constant(0)
-    while isinstance(start.op, llvm.Gep) and code.bounds(start.op.offset)[0] >= 0:
-        skipped = code.add(skipped, lw.splitter.build(lw.splitter.terms(start.op.offset)))
-        start = start.op.base
-    return (start, skipped) if start in lw.small_tensors and lw.is_uniform(base) else (base, code.constant(0))
+    """`base` as an earlier pointer plus a 32-bit offset. That saves 64-bit sums, and descriptors."""
+    code, skipped = lw.code, lw.code.constant(0)
+    while isinstance(base.op, llvm.Gep):
+        skipped = code.add(lw.splitter.build(lw.splitter.terms(base.op.offset)), skipped)
+        base = base.op.base
+    return base, skipped
+
+
+def _uniform_part(lw: AmdLowering, masks: list[Any]) -> tuple[Value | None, list[Any]]:
+    """A condition that all lanes share in every mask, and the masks without it. It goes in the descriptor."""
+
+    def factors(mask: Any) -> list[Value]:
+        return mask.op.operands if isinstance(mask.op, llvm.BINARY["and"]) else [mask]
+
+    if masks[0] is not None:
+        for switch in (masks[0], *factors(masks[0])):
+            in_all = all(mask is switch or switch in factors(mask) for mask in masks)
+            if in_all and number(switch) is None and lw.is_uniform(switch):
+                rests = [[] if mask is switch else factors(mask) for mask in masks]
+                return switch, [next((each for each in rest if each is not switch), None) for rest in rests]
+    return None, masks
 
 
 def _through_struct(lw: AmdLowering, regs: list[Value], index: int) -> Value:

@@ -23,6 +23,8 @@ from ...ir.types import Float, Int, Pointer, Tile, bf16, byte_size, f16, f32, f6
 
 REACH = 1 << 31  # bytes
 RECORDS = REACH - 2  # the descriptor's size, past which the hardware drops an access
+# Marks an access whose offsets are not negative, and whose base is under 2 GiB past any pointer it came from.
+FROM_ARGUMENT = "wt.from_argument"
 
 
 class Origin(NamedTuple):
@@ -53,7 +55,7 @@ class _Converter:
     def convert(self, op: Any) -> Op | None:
         if not isinstance(op.ptr.type, Tile):
             return None
-        place = self.obstacle(op) or self.place(op.ptr)
+        place = self.obstacle(op) or self.place(op.ptr, op.attrs)
         if isinstance(place, str):
             op.attrs["wt.not_buffer"] = place
             return None
@@ -91,7 +93,7 @@ class _Converter:
                 return None
         return "no buffer instruction does this atomic on this type"
 
-    def place(self, pointers: Value) -> tuple[Value, Value] | str:
+    def place(self, pointers: Value, attrs: dict[str, Any]) -> tuple[Value, Value] | str:
         """A base and i32 offsets for `pointers`, or the reason why there are none."""
         match pointers.op:
             case tt.AddPtr(ptr, offsets) if isinstance(ptr.op, tt.Splat):
@@ -101,13 +103,16 @@ class _Converter:
             case _:
                 return "its addresses are not one pointer plus offsets"
         low, high = self.facts.range(offsets)
+        origin = self.origin(base)
+        is_small = origin is not None and origin.attrs.get("tt.pointer_range") == 32
+        if low >= 0 and origin and origin.forward and is_small:
+            attrs[FROM_ARGUMENT] = True
+            return base, _as_i32(offsets)
         if low >= 0 and (high + 1) * byte_size(base.type.pointee) <= RECORDS:
             return base, _as_i32(offsets)
-        origin = self.origin(base)
-        if origin is None or origin.attrs.get("tt.pointer_range") != 32:
+        if origin is None or not is_small:
             return "its offsets may be negative" if low < 0 else "its offsets may reach past 2 GiB"
-        at_start = base is origin.argument and (self.trusting or origin.attrs.get("wt.at_start"))
-        if at_start or (low >= 0 and origin.forward):
+        if base is origin.argument and (self.trusting or origin.attrs.get("wt.at_start")):
             return base, _as_i32(offsets)
         return "its offsets may be negative, and its pointer is not at the start of the tensor's storage"
 

@@ -11,7 +11,7 @@ from ...ir.types import i32
 from ...layout import Layout, gf2
 from ...lower.context import Fragment
 from ...lower.convert import note_conversion
-from ...passes.allocate_shared import conversion_plan
+from ...passes.scratch import conversion_plan
 from . import lanes
 from .lowering import AmdLowering, rule
 

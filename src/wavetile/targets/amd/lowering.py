@@ -63,12 +63,6 @@ class AmdLowering(Lowering):
 
     # What is known of the kernel's scalars.
 
-    @property
-    def small_tensors(self) -> list[Value]:
-        """The pointer arguments whose storage is under 2 GiB."""
-        arguments = zip(self.function.body.args, self.function.arg_attrs, strict=True)
-        return [self.regs(arg)[0] for arg, attrs in arguments if attrs.get("tt.pointer_range") == 32]
-
     @cached_property
     def _scalars(self) -> list[Value]:
         """The scalars that are not computed: arguments, loads, and those that cross a region's edge."""
@@ -199,6 +193,7 @@ class AmdLowering(Lowering):
         kernel.attrs |= {
             "calling_convention": "amdgpu_kernel",
             "amdgpu-flat-work-group-size": f"{threads},{threads}",
+            "amdgpu-ieee": "false",  # or each min and max would first have to quieten signalling NaNs
             "uniform-work-group-size": "true",
             **{f"amdgpu-no-{name}": "" for name in _NEVER_READ + unread},
         }

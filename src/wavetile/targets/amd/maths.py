@@ -8,7 +8,7 @@ from typing import Any
 
 from ...ir import Op, Value
 from ...ir.dialects import arith, math, tt
-from ...ir.types import Vector, bf16, f32, f64, i16, i32
+from ...ir.types import Vector, bf16, f16, f32, f64, i16, i32
 from ...lower.builder import number
 from ...lower.elementwise import convert_float, in_f32
 from .lowering import AmdLowering, rule
@@ -67,6 +67,20 @@ def divide(lw: AmdLowering, op: arith.DivF) -> Any:
         return convert_float(lw, code.binary("fmul", convert_float(lw, x, f64), reciprocal), f32)
 
     return in_f32(lw, op, emit)
+
+
+@rule(arith.TruncF)
+def to_f16(lw: AmdLowering, op: arith.TruncF) -> Any:
+    """gfx942 converts one f32 at a time and then packs. Its mixed FMA can write either half of a register."""
+    if lw.generation > 3 or (op.src.type.scalar, op.result.type.scalar) != (f32, f16):
+        return NotImplemented
+    code, regs = lw.code, lw.regs(op.src, lw.layout(op.result.type))
+    if len(regs) == 1:
+        return NotImplemented
+    one = code.pure_call("llvm.arithmetic.fence", [code.constant(1, f32)])  # a 1 that LLVM does not fold
+    return [
+        convert_float(lw, code.pure_call("llvm.fma", [x, one, code.constant(-0.0, f32)]), f16) for x in regs
+    ]
 
 
 @rule(arith.TruncF, tt.FpToFp)

@@ -1,0 +1,57 @@
+"""A buffer op's base that a loop advances by fixed steps is computed from the loop's index instead.
+
+    for i:                        for i:
+        load(base[offsets])   ->      load((first + i * step)[offsets])
+        base += step
+
+Carried, the base costs a 64-bit sum and a new descriptor in each iteration. Computed, it is a tensor's start
+plus a 32-bit scalar offset. The loop also has less to carry when its loads run ahead.
+"""
+
+from __future__ import annotations
+
+from ...base.context import Context
+from ...ir import Builder, Module, Value
+from ...ir.dialects import arith, scf, tt
+from ...ir.rewrite import replace_uses
+from ...ir.types import i64
+from ...passes.counted_loops import gain
+from ...passes.dead_code import remove_dead_code
+from .convert_buffer_ops import FROM_ARGUMENT
+
+
+def index_pointers(module: Module, context: Context) -> None:
+    function = module.kernel
+    closed = [_close(op) for op in list(function.walk()) if isinstance(op, scf.For)]
+    if any(closed):
+        remove_dead_code(function)
+
+
+def _close(loop: scf.For) -> bool:
+    inside = {*loop.body.args, *(result for op in loop.body.walk() for result in op.results)}
+    bases = {_steps(op.ptr)[0] for op in loop.body.walk() if FROM_ARGUMENT in op.attrs}  # type: ignore[attr-defined]
+    b, closed = Builder(loc=loop.loc), {}
+    for arg, pointer, last in zip(loop.carried, loop.inits, loop.body.terminator.values, strict=True):
+        start, steps = _steps(last)
+        if arg not in bases or start is not arg or not inside.isdisjoint(steps):
+            continue
+        gains = [
+            gain(b, loop, step if step.type is i64 else b(arith.ExtSI(step, type=i64))) for step in steps
+        ]
+        if None not in gains:
+            for each in filter(None, gains):
+                pointer = b(tt.AddPtr(pointer, each))
+            closed[arg] = pointer
+    if closed:
+        replace_uses(loop.body, closed)
+        loop.body.ops[:0] = b.ops
+    return bool(closed)
+
+
+def _steps(pointer: Value) -> tuple[Value, list[Value]]:
+    """The pointer that `pointer` was reached from, and the offsets that were added to it."""
+    steps = []
+    while isinstance(pointer.op, tt.AddPtr):
+        steps.append(pointer.op.offset)
+        pointer = pointer.op.ptr
+    return pointer, steps
