@@ -7,6 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 from .errors import Location
 
+ROW_MAP_ORIGIN = 1024  # the address at which a row map starts, since the driver refuses 0
+ROW_MAP_PAGE_BITS = 30  # its outermost axis steps by this power of two of bytes
+
 
 class Parameter(NamedTuple):
     """One parameter of the machine code, and where a launch finds its value.
@@ -19,16 +22,18 @@ class Parameter(NamedTuple):
     shape       a descriptor's extent along `axis`
     stride      a descriptor's stride along `axis`, in elements
     tensor_map  a descriptor as CUDA's 128-byte tensor map, for copies of `box` elements under `swizzle`
+    row_map     a tensor map of all memory, whose rows are `row_bytes` times the argument apart (-1: times 1)
     grid        the number of programs along `axis`, as the user gave it
     log         the buffer that device prints and assertions write to
     """
 
     dtype: str  # Triton's short name, "ptr" or "tensor_map"
-    source: Literal["value", "base", "shape", "stride", "tensor_map", "grid", "log"] = "value"
+    source: Literal["value", "base", "shape", "stride", "tensor_map", "row_map", "grid", "log"] = "value"
     argument: int = 0
     axis: int = 0
     box: tuple[int, ...] = ()
     swizzle: int = 0  # in bytes
+    row_bytes: int = 0
 
 
 class Note(NamedTuple):

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any
 
-from wavetile.base import dtypes
+from wavetile.base import dtypes, settings
 from wavetile.base.binary import ROW_MAP_ORIGIN, ROW_MAP_PAGE_BITS, Binary, Parameter
 from wavetile.base.errors import OutOfResources
 from wavetile.base.gpu_target import GPUTarget
@@ -65,7 +65,7 @@ def _library() -> _Cuda:
 
 
 class CudaDevice(GpuDevice):
-    def __init__(self, torch: Any, index: int) -> None:
+    def __init__(self, torch: Any, index: int, as_ampere: bool = False) -> None:
         self.cuda = cuda = _library()
         self.index = index
         self.stream = torch._C._cuda_getCurrentRawStream
@@ -75,7 +75,15 @@ class CudaDevice(GpuDevice):
         self.capability = self.attribute("major") * 10 + self.attribute("minor")
         if self.capability < 80:
             raise DeviceError(f"Wavetile needs an Ampere GPU or later; this one is sm_{self.capability}")
-        self.target = target_name(GPUTarget("cuda", self.capability, 32))
+        self._native = target_name(GPUTarget("cuda", self.capability, 32))
+
+    @property
+    def target(self) -> str:  # type: ignore[override]
+        """The setting can ask for the portable code, which every card runs."""
+        return "sm_80" if settings.target() == "sm_80" else self._native
+
+    def runs(self, target: str) -> bool:
+        return target in ("sm_80", self._native)
 
     def attribute(self, name: str) -> int:
         return self.cuda.get(c_int, "cuDeviceGetAttribute", _DEVICE_ATTRIBUTES[name], self._handle).value
@@ -107,15 +115,15 @@ class CudaDevice(GpuDevice):
         with self.selected():
             if stored := cache.load(key):
                 return CudaProgram(self, binary, bytes_from_json(stored))
-            cubin = self._assemble(ptx)
+            cubin = self._assemble(ptx, binary.target)
             cache.store(key, bytes_to_json(cubin))
             return CudaProgram(self, binary, cubin)
 
-    def _assemble(self, ptx: str) -> bytes:
+    def _assemble(self, ptx: str, target: str) -> bytes:
         cuda = self.cuda
         errors = ctypes.create_string_buffer(1 << 13)
         options = {_JIT_ERROR_LOG: ctypes.addressof(errors), _JIT_ERROR_LOG_BYTES: len(errors)}
-        if self.target == "sm_90":
+        if target == "sm_90":
             options[_JIT_TARGET] = _TARGET_COMPUTE_90A
         # The driver keeps pointers to both arrays until the link is destroyed.
         names, values = (c_int * len(options))(*options), (c_void_p * len(options))(*options.values())

@@ -34,9 +34,9 @@ class Program:
         raise NotImplementedError
 
     def shortcut(
-        self, grid: Grid, call: Call, places: Sequence[int], result: Any
+        self, grid: Grid, values: Sequence[Any], places: tuple[int, ...], result: Any
     ) -> Callable[[tuple], Any] | None:
-        """A quicker way to launch on this grid again, if there is one.
+        """A quicker way to launch on this grid with the integers in `values`, if there is one.
 
         It takes a tuple in which run-time argument `n` is at `places[n]`, and returns `result`.
         """
@@ -51,6 +51,9 @@ class Device:
     target: str
     is_gpu = False
 
+    def runs(self, target: str) -> bool:
+        return target == self.target
+
     def load(self, binary: Binary) -> Program:
         raise NotImplementedError
 
@@ -60,7 +63,7 @@ class Device:
 
 
 @functools.cache
-def gpu(index: int) -> Device:
+def gpu(index: int, as_ampere: bool = False) -> Device:
     """PyTorch calls both makers' cards `cuda`; its build says which they are."""
     torch = sys.modules["torch"]
     if torch.version.hip:
@@ -69,7 +72,7 @@ def gpu(index: int) -> Device:
         return HipDevice(torch, index)
     from .cuda import CudaDevice
 
-    return CudaDevice(torch, index)
+    return CudaDevice(torch, index, as_ampere)
 
 
 def emulator(target: str | None = None) -> Device:
@@ -87,7 +90,7 @@ def default() -> Device:
 
 def for_target(target: str) -> Device:
     device = default()
-    return device if device.is_gpu and device.target == target else emulator(target)
+    return device if device.is_gpu and device.runs(target) else emulator(target)
 
 
 def for_call(call: Call, target: str | None = None) -> Device:
@@ -102,12 +105,14 @@ def for_call(call: Call, target: str | None = None) -> Device:
             problem = f"is on {homes[place]}, but `{call.names[first]}` is on {homes[first]}"
             raise call.error(call.names[place], problem)
     if first is not None:
-        device = gpu(call.tensors[first].device.index)
+        index = call.tensors[first].device.index
+        # Every NVIDIA card that we take runs Ampere's code, so that can be asked for.
+        device = gpu(index, True) if (target or settings.target()) == "sm_80" else gpu(index)
     elif "cpu" in kinds.values():
         device = emulator(target)
     else:
         device = for_target(target) if target else default()
-    if target not in (None, device.target):
+    if target is not None and not device.runs(target):
         raise LaunchError(
             f"`{call.kernel}` was compiled for {target}, but its tensors are on a {device.target}"
         )

@@ -79,6 +79,7 @@ class GpuProgram(Program):
         self.threads = binary.num_warps * binary.warp_size
         self.format, self._offsets = parameters.layout(binary.parameters)
         self.frames: list[Frame] = []
+        self._picks: dict[tuple[int, ...], tuple[Any, list[Parameter]]] = {}
         self._log = device.allocate_on_host(log.size(binary)) if binary.messages else (0, 0)
         self._logging = threading.Lock()
         ctypes.memset(self._log[0], 0, log.size(binary))
@@ -111,17 +112,29 @@ class GpuProgram(Program):
                 finally:
                     log.report(binary, on_host, grid)
 
-    def shortcut(self, grid: Grid, call: Call, places: Sequence[int], result: Any) -> Launcher | None:
-        wanted = self.binary.parameters
-        fixed = [p for p in wanted if p.source in ("grid", "row_map")]  # by the grid and the integers
-        if not all(p in fixed or (p.source == "value" and p.dtype in _PACKED_AS_GIVEN) for p in wanted):
+    def shortcut(
+        self, grid: Grid, values: Sequence[Any], places: tuple[int, ...], result: Any
+    ) -> Launcher | None:
+        if places not in self._picks:
+            self._picks[places] = self._pick(places)
+        get, fixed = self._picks[places]
+        if get is None:
             return None
-        # The fixed parameters follow the values. `itemgetter` makes a tuple only of two or more items.
-        extra = parameters.resolve(fixed, call.values, grid, 0, self.tensor_map)
+        if not fixed:
+            return self.launcher(parameters.blocks(self.binary, grid), get, result)
+        with self.device.selected():
+            extra = parameters.resolve(fixed, values, grid, 0, self.tensor_map)
+        return self.launcher(parameters.blocks(self.binary, grid), lambda given: get(given + extra), result)
+
+    def _pick(self, places: tuple[int, ...]) -> tuple[Any, list[Parameter]]:
+        """How to take the parameters from a call's values, followed by those that its key fixes."""
+        wanted = self.binary.parameters
+        fixed = [p for p in wanted if p.source in ("grid", "row_map")]
+        if not all(p in fixed or (p.source == "value" and p.dtype in _PACKED_AS_GIVEN) for p in wanted):
+            return None, fixed
         at = [fixed.index(p) - len(fixed) if p in fixed else places[p.argument] for p in wanted]
-        get = operator.itemgetter(*at) if len(at) > 1 else lambda values: tuple(values[n] for n in at)
-        pick = (lambda values: get(values + extra)) if fixed else get
-        return self.launcher(parameters.blocks(self.binary, grid), pick, result)
+        # `itemgetter` makes a tuple only of two or more items.
+        return operator.itemgetter(*at) if len(at) > 1 else lambda given: tuple(given[n] for n in at), fixed
 
 
 _PACKED_AS_GIVEN = ("ptr", "i1", "u1", "i32", "i64", "u32", "u64", "fp32", "fp64")

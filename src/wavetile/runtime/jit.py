@@ -20,6 +20,7 @@ from .compiled import CompiledKernel
 from .devices import Device
 from .errors import LaunchError
 from .launch_options import Grid, parse_grid, parse_options
+from .memo import Family, Memo
 from .tensors import MockTensor, TensorWrapper, reinterpret
 from .variants import Answers, Variants
 
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
     from wavetile.ir import Module
 
 __all__ = ["JITFunction", "KernelInterface", "MockTensor", "TensorWrapper", "jit", "reinterpret"]
-
-_MEMO_LIMIT = 4096  # launchers kept for each kernel; a program whose sizes never repeat must not leak
 
 
 class KernelInterface:
@@ -102,7 +101,7 @@ class JITFunction(KernelSource, KernelInterface):
 
     def add_pre_run_hook(self, hook: Callable[..., Any]) -> None:
         self.pre_run_hooks.append(hook)
-        self._memo.clear()
+        self._forget()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise LaunchError(
@@ -160,8 +159,12 @@ class JITFunction(KernelSource, KernelInterface):
         """Start afresh, since the source or a global has changed."""
         self._variants: dict[Any, Variants] = {}
         self._reads: dict[tuple[int, str], Read] = {}
-        self._memo: dict[Any, Any] = {}
+        vars(self).pop("_memo", None)
         self._binder: Callable[..., CompiledKernel] = self._first_launch
+
+    @functools.cached_property
+    def _memo(self) -> Memo:
+        return Memo([p.num for p in self.params if not p.is_constexpr and p.name not in _SHARED_OPTIONS])
 
     def _watch(self, reads: list[Read]) -> None:
         """Have every launch check that these globals are unchanged."""
@@ -229,15 +232,18 @@ class JITFunction(KernelSource, KernelInterface):
     def _launch(
         self, grid: Any, given: Sequence[Any], extra: Sequence[Any], keywords: dict[str, Any], key: Any
     ) -> CompiledKernel:
-        """The slow way, which leaves a launcher under `key` for the binder if it can."""
+        """The slow way, which spares later launches like the one with this `key`, if it can."""
         self._check_count(given, extra)
         for hook in self.pre_run_hooks:
             hook(*given, **{name: value for name, value in keywords.items() if value is not None})
         call = Call(self.name, self.params, given)
         counts, device = self._grid(grid, given), devices.for_call(call)
-        kernel = self._run(call, self._options(given, keywords), counts, device)
-        if device.is_gpu and all(counts) and not self.pre_run_hooks and not recording.is_active():
-            self._memoise(key, grid, given, call, kernel.program(device), counts, kernel)
+        options = self._options(given, keywords)
+        kernel = self._run(call, options, counts, device)
+        watched = self.pre_run_hooks or recording.is_active()
+        if self._key_describes(given, call) and key is not None and not watched:
+            variants = self.variants(call.arguments_for(device.target), options, device.target)
+            self._memo.register(key, Family(variants, device, tuple(map(self.arg_names.index, call.names))))
         return kernel
 
     def _run(self, call: Call, options: Options, grid: Grid, device: Device) -> CompiledKernel:
@@ -269,37 +275,16 @@ class JITFunction(KernelSource, KernelInterface):
                     raise precise from None
             raise
 
-    def _memoise(
-        self,
-        key: Any,
-        grid: Any,
-        given: Sequence[Any],
-        call: Call,
-        program: devices.Program,
-        counts: Grid,
-        result: Any,
-    ) -> None:
-        """Only for a call that the binder's key describes in full."""
-        classes = {type(tensor) for tensor in call.tensors.values() if hasattr(tensor, "untyped_storage")}
-        if not classes <= binder.tensor_types:
-            binder.tensor_types.update(classes)
-            return  # this key was made without knowing them
-        flat = all(
-            param.is_constexpr or type(value) in PLAIN or type(value) is float or type(value) in classes
-            for param, value in zip(self.params, given, strict=True)
+    def _key_describes(self, given: Sequence[Any], call: Call) -> bool:
+        """Whether the binder's key holds all that matters of this call."""
+        classes = set(map(type, call.tensors.values()))
+        if not classes or not all(getattr(tensor, "is_cuda", False) for tensor in call.tensors.values()):
+            return False
+        known = PLAIN | {float} | binder.tensor_types
+        binder.tensor_types.update(classes)  # for the next key, if this one was made without them
+        return all(
+            p.is_constexpr or type(value) in known for p, value in zip(self.params, given, strict=True)
         )
-        on_gpu = call.tensors and all(getattr(tensor, "is_cuda", False) for tensor in call.tensors.values())
-        if key is None or not flat or not on_gpu or any(type(count) is not int for count in grid):
-            return
-        if launcher := program.shortcut(
-            counts, call, [self.arg_names.index(name) for name in call.names], result
-        ):
-            if len(self._memo) >= _MEMO_LIMIT:
-                self._memo.clear()
-            try:
-                self._memo[key] = launcher
-            except TypeError:
-                return  # an option's value cannot be hashed
 
     def _launch_compiled(
         self, arguments: tuple[Argument, ...], kernel: CompiledKernel, grid: Any, /, *args: Any, **kwargs: Any
@@ -316,7 +301,8 @@ class JITFunction(KernelSource, KernelInterface):
         given, keywords = self._bind((), fixed | named | kwargs)
         self._check_count(given, [*args[len(self.params) :], *keywords])
         call = Call(self.name, self.params, given)
-        return self._run(call, kernel.options, self._grid(grid, given), devices.for_call(call, kernel.target))
+        device = devices.for_call(call, kernel.target)
+        return self._run(call, kernel.options, self._grid(grid, given), device)
 
 
 _SHARED_OPTIONS = ("num_warps", "num_stages", "waves_per_eu", "matrix_instr_nonkdim", "kpack")

@@ -90,7 +90,7 @@ def compile_module(module: Module, target: str, options: Options, answers: tuple
         target,
         asm,
         parameters,
-        module.num_warps,
+        module.num_warps + module.attrs.get("wt.producer-warps", 0),
         module.warp_size,
         module.attrs.get("ttg.shared", 0),
         context.programs_per_block,
@@ -164,8 +164,9 @@ def _parameters(module: Module) -> list[Parameter]:
         argument, axis = (*map(int, place), 0, 0)[:2]
         if isinstance(arg.type, Tile):
             raise function.error(f"cannot be a kernel, because its argument {i} is a tensor")
-        if source == "tensor_map":
-            parameters.append(Parameter(source, source, argument, 0, attrs["wt.box"], attrs["wt.swizzle"]))
+        if source in ("tensor_map", "row_map"):
+            shape = attrs["wt.box"], attrs["wt.swizzle"], attrs.get("wt.row_bytes", 0)
+            parameters.append(Parameter("tensor_map", source, argument, 0, *shape))
         else:
             parameters.append(Parameter(dtypes.from_ir(arg.type), source, argument, axis))
     return parameters

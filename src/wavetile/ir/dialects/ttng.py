@@ -55,6 +55,7 @@ class ArriveBarrier(Op):
     """Each warp arrives once."""
 
     barrier: Value
+    mask: Value | None = None
 
 
 @op("ttng.wait_barrier")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from ..core import Op, Value, op
+from ..core import Block, Op, Value, op
 from ..types import Pointer, Type, i32, i64
+from .ttg import MemDescView
 
 
 @op("wt.trap", "$condition attr-dict : type($condition)")
@@ -24,3 +25,29 @@ class DescriptorField(Op):
     def infer(self) -> Type:
         element = self.desc.type.block.element
         return {"base": Pointer(element), "shape": i32, "stride": i64, "padding": element}[self.field]
+
+
+@op("wt.producer")
+class Producer(Op):
+    """One thread of an extra warpgroup runs `body` and stops. The block's own warps go on without it.
+
+    `blocks_per_core` says how many such blocks must share a core's registers.
+    """
+
+    body: Block
+    blocks_per_core: int
+
+
+@op("wt.ring_slot")
+class RingSlot(MemDescView):
+    """The slot of a ring that the producer's copy number `count` fills. `signals` are the ring's barriers."""
+
+    signals: Value
+    count: Value
+
+
+@op("wt.turn")
+class Turn(Op):
+    """Two warpgroups take turns: each waits for its own, or `passes` it to the other."""
+
+    passes: bool

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from itertools import product
 from typing import Any
 
 from ...ir import Value
-from ...ir.dialects import ttg, ttng
-from ...ir.types import byte_size, i1
+from ...ir.dialects import ttg, ttng, wt
+from ...ir.types import byte_size, i1, i32
 from ...layout import NvmmaShared, gf2
 from ...lower import shared
 from ...lower.memory import plan_access
 from .lowering import Instruction, NvidiaLowering, rule
 
-# Tensor cores and the copy engine see what a thread has written to shared memory only after this.
+# Tensor cores and the copy engine see a thread's ordinary stores to shared memory only after this.
 _PUBLISH = "fence.proxy.async.shared::cta;"
 
 
@@ -51,41 +51,51 @@ def commit(lw: NvidiaLowering, op: ttg.AsyncCommit) -> list[Value]:
 @rule(ttg.AsyncWait)
 def wait(lw: NvidiaLowering, op: ttg.AsyncWait) -> list[Value]:
     lw.plain(f"cp.async.wait_group {op.num};")
-    if lw.has_async_readers:
-        lw.plain(_PUBLISH)
     return []
 
 
-def _leader(lw: NvidiaLowering) -> Value:
-    """True in one thread of the block, always the same. ptxas knows that only one lane is elected."""
-    (elected,) = lw.code.asm("elect.sync _|$0, -1;", "=b", [], [i1])
-    return lw.code.and_(lw.code.icmp("eq", lw.uniform_warp_id(), 0), elected)
+def _by_one_thread(lw: NvidiaLowering, emit: Callable[[], object]) -> None:
+    """Always the same thread. Unlike a test of its number, `elect` tells ptxas that one lane runs this."""
+    if lw.in_producer:
+        emit()
+        return
+    code = lw.code
+    code.when(code.icmp("eq", lw.uniform_warp_id(), 0), lambda: code.when(_elect(lw), emit))
 
 
-def _on_barrier(lw: NvidiaLowering, who: Value, text: str, barrier: Value) -> None:
+def _elect(lw: NvidiaLowering) -> Value:
+    return lw.code.asm("elect.sync _|$0, -1;", "=b", [], [i1])[0]
+
+
+def _on_barrier(lw: NvidiaLowering, text: str, barrier: Value, mask: Value | None = None) -> None:
     ptx = Instruction(lw)
-    ptx.emit(ptx.guard(who) + text.format(ptx.address(lw.scalar(barrier))))
+    ptx.emit(ptx.guard(mask) + text.format(ptx.address(lw.scalar(barrier))))
+
+
+def _is_first_thread(lw: NvidiaLowering) -> Value | None:
+    return None if lw.in_producer else lw.code.icmp("eq", lw.thread_id(), 0)
 
 
 @rule(ttng.InitBarrier)
 def init_barrier(lw: NvidiaLowering, op: ttng.InitBarrier) -> None:
-    _on_barrier(lw, _leader(lw), f"mbarrier.init.shared.b64 {{}}, {op.count};", op.barrier)
-    lw.plain(_PUBLISH)
+    _on_barrier(lw, f"mbarrier.init.shared.b64 {{}}, {op.count};", op.barrier, _is_first_thread(lw))
 
 
 @rule(ttng.InvalBarrier)
 def invalidate_barrier(lw: NvidiaLowering, op: ttng.InvalBarrier) -> None:
-    _on_barrier(lw, _leader(lw), "mbarrier.inval.shared.b64 {};", op.barrier)
+    _on_barrier(lw, "mbarrier.inval.shared.b64 {};", op.barrier, _is_first_thread(lw))
 
 
 @rule(ttng.BarrierExpect)
 def expect(lw: NvidiaLowering, op: ttng.BarrierExpect) -> None:
-    _on_barrier(lw, _leader(lw), f"mbarrier.arrive.expect_tx.shared.b64 _, {{}}, {op.size};", op.barrier)
+    text = f"mbarrier.arrive.expect_tx.shared.b64 _, {{}}, {op.size};"
+    _on_barrier(lw, text, op.barrier, _is_first_thread(lw))
 
 
 @rule(ttng.ArriveBarrier)
 def arrive(lw: NvidiaLowering, op: ttng.ArriveBarrier) -> None:
-    _on_barrier(lw, lw.code.icmp("eq", lw.lane_id(), 0), "mbarrier.arrive.shared.b64 _, {};", op.barrier)
+    mask = lw.code.both(lw.code.icmp("eq", lw.lane_id(), 0), lw.scalar(op.mask) if op.mask else None)
+    _on_barrier(lw, "mbarrier.arrive.shared.b64 _, {};", op.barrier, mask)
 
 
 @rule(ttng.WaitBarrier)
@@ -96,34 +106,80 @@ def wait_barrier(lw: NvidiaLowering, op: ttng.WaitBarrier) -> None:
     ptx.emit(f"{{ .reg .pred over; again: {attempt} @!over bra again; }}")
 
 
-def _boxes(lw: NvidiaLowering, op: Any) -> Iterator[tuple[Instruction, str, str]]:
-    """For each box of the tile: an instruction, its place in shared memory, and its place in the tensor."""
+def _copy_boxes(lw: NvidiaLowering, op: Any, text: str) -> None:
+    """One instruction for each box of the tile. The last of the indices go with the buffer's axes."""
     type, code = op.buffer.type, lw.code
     layout, box = type.encoding.layout(type.shape), type.encoding.box(type.shape)
     for corner in product(*(range(0, extent, step) for extent, step in zip(type.shape, box, strict=True))):
         offset = layout.offset(layout.element(corner)) * byte_size(type.element)
-        indices = [code.add(lw.scalar(index), start) for index, start in zip(op.indices, corner, strict=True)]
+        starts = [*(corner if type.encoding.transposed else corner[::-1]), 0]
+        indices = [
+            code.add(lw.scalar(index), start) for index, start in zip(op.indices[::-1], starts, strict=False)
+        ]
         ptx = Instruction(lw)
-        tensor = f"[{ptx.inputs(lw.scalar(op.desc))}, {{{ptx.inputs(*reversed(indices))}}}]"
-        yield ptx, ptx.address(code.gep(lw.scalar(op.buffer), offset)), tensor
+        tensor = f"[{ptx.inputs(lw.scalar(op.desc))}, {{{ptx.inputs(*indices)}}}]"
+        place = ptx.address(code.gep(lw.scalar(op.buffer), offset))
+        barrier = ptx.address(lw.scalar(op.barrier)) if isinstance(op, ttng.BulkLoad) else ""
+        ptx.emit(
+            f"cp.async.bulk.tensor.{len(indices)}d."
+            + text.format(place=place, tensor=tensor, barrier=barrier)
+        )
 
 
 @rule(ttng.BulkLoad)
 def bulk_load(lw: NvidiaLowering, op: ttng.BulkLoad) -> None:
-    name = f"cp.async.bulk.tensor.{len(op.indices)}d.shared::cluster.global.mbarrier::complete_tx::bytes"
-    leader = _leader(lw)
-    for ptx, place, tensor in _boxes(lw, op):
-        ptx.emit(f"{ptx.guard(leader)}{name} {place}, {tensor}, {ptx.address(lw.scalar(op.barrier))};")
+    text = "shared::cluster.global.mbarrier::complete_tx::bytes {place}, {tensor}, {barrier};"
+    _by_one_thread(lw, lambda: _copy_boxes(lw, op, text))
 
 
 @rule(ttng.BulkStore)
 def bulk_store(lw: NvidiaLowering, op: ttng.BulkStore) -> None:
-    name, leader = f"cp.async.bulk.tensor.{len(op.indices)}d.global.shared::cta.bulk_group", _leader(lw)
-    for ptx, place, tensor in _boxes(lw, op):
-        ptx.emit(f"{ptx.guard(leader)}{name} {tensor}, {place};")
+    _by_one_thread(lw, lambda: _copy_boxes(lw, op, "global.shared::cta.bulk_group {tensor}, {place};"))
     lw.plain("cp.async.bulk.commit_group;")
 
 
 @rule(ttng.BulkStoreWait)
 def bulk_store_wait(lw: NvidiaLowering, op: ttng.BulkStoreWait) -> None:
     lw.plain(f"cp.async.bulk.wait_group{'.read' if op.buffers else ''} 0;")
+
+
+# Named barriers: 0 is the block's, and the next two are the turns of two warpgroups.
+_FIRST_TURN = 1
+
+
+@rule(wt.Producer)
+def start_producer(lw: NvidiaLowering, op: wt.Producer) -> None:
+    """The producer's warpgroup gives most of its registers to the others."""
+    code, threads = lw.code, 32 * lw.num_warps
+    at_start = 65536 // (op.blocks_per_core * (threads + 128)) // 8 * 8
+    spare = 40 if op.blocks_per_core == 1 else 24
+    lw.register_limit = at_start if at_start < 256 else None
+    (thread,) = code.asm("mov.u32 $0, %tid.x;", "=r", [], [i32])  # the usual id is known to be a consumer's
+    warp = lw.shuffle_word("idx", code.lshr(thread, 5), 0)
+
+    def run() -> None:
+        lw.in_producer = True
+        lw.run(op.body.ops[:-1])
+        lw.in_producer = False
+
+    def produce() -> None:
+        if lw.register_limit:
+            lw.plain(f"setmaxnreg.dec.sync.aligned.u32 {spare};")
+        code.when(code.icmp("eq", warp, lw.num_warps), lambda: code.when(_elect(lw), run))
+        lw.plain("exit;")
+
+    code.when(code.icmp("uge", warp, lw.num_warps), produce)
+    if lw.register_limit:
+        lw.plain(
+            f"setmaxnreg.inc.sync.aligned.u32 {(at_start + (at_start - spare) * 128 // threads) // 8 * 8};"
+        )
+    lw.producer_threads = 128
+    if any(isinstance(inner, wt.Turn) for inner in lw.function.walk()):
+        code.when(code.icmp("uge", warp, 4), lambda: lw.plain(f"bar.arrive {_FIRST_TURN}, 256;"))
+
+
+@rule(wt.Turn)
+def take_turn(lw: NvidiaLowering, op: wt.Turn) -> None:
+    code, ptx = lw.code, Instruction(lw)
+    barrier = code.add(code.xor(code.lshr(lw.uniform_warp_id(), 2), int(op.passes)), _FIRST_TURN)
+    ptx.emit(f"bar.{'arrive' if op.passes else 'sync'} {ptx.inputs(barrier)}, 256;")

@@ -34,6 +34,8 @@ def use_copy_engine(module: Module, context: Context) -> None:
         return
     for i, arg in descriptors:
         attrs, encoding = function.arg_attrs[i], _encoding(arg.type.block)
+        if "wt.box" in attrs:  # a row map
+            continue
         assert encoding is not None
         argument = attrs.get("wt.parameter", f"value:{i}").split(":")[1]
         attrs["wt.parameter"] = f"tensor_map:{argument}"

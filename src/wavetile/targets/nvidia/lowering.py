@@ -77,6 +77,9 @@ class Instruction:
 
 class NvidiaLowering(Lowering):
     rules = rule
+    in_producer = False  # whether the code at hand is that of the one thread of `wt.producer`
+    producer_threads = 0  # how many have left for it, and take no part in barriers
+    register_limit: int | None = None
 
     @cached_property
     def is_hopper(self) -> bool:
@@ -108,7 +111,10 @@ class NvidiaLowering(Lowering):
         return self.code.bounded(warp, 0, self.num_warps - 1)
 
     def barrier(self, local: bool = True) -> None:
-        self.code.call("llvm.nvvm.barrier.cta.sync.aligned.all", [0])
+        if self.producer_threads:
+            self.code.call("llvm.nvvm.barrier.cta.sync.aligned.count", [0, 32 * self.num_warps])
+        else:
+            self.code.call("llvm.nvvm.barrier.cta.sync.aligned.all", [0])
 
     def shuffle_word(self, mode: str, word: Value, offset: Value | int) -> Value:
         clamp = 0 if mode == "up" else 31
@@ -120,9 +126,10 @@ class NvidiaLowering(Lowering):
         self.plain("exit;")  # a real trap would end the CUDA context; the host finds the fault in the log
 
     def finish(self, kernel: llvm.Func) -> None:
-        kernel.attrs |= {"calling_convention": "ptx_kernel", "nvvm.reqntid": 32 * self.num_warps}
-        if self.context.options.maxnreg:
-            kernel.attrs["nvvm.maxnreg"] = self.context.options.maxnreg
+        threads = 32 * self.num_warps + self.producer_threads
+        kernel.attrs |= {"calling_convention": "ptx_kernel", "nvvm.reqntid": threads}
+        if limit := self.register_limit or self.context.options.maxnreg:
+            kernel.attrs["nvvm.maxnreg"] = limit
         for arg, attrs in zip(self.function.body.args, kernel.arg_attrs, strict=True):
             if isinstance(arg.type, TensorDesc):
                 attrs |= {"byval([128 x i8])": True, "align": 64, '"nvvm.grid_constant"': True}

@@ -114,13 +114,13 @@ def _rotate(b: Builder, loop: scf.For, first: Op, last: ttng.WarpGroupDot) -> sc
         return [b(op.clone(mapping)) for op in moved][-1]
 
     # What needs the dot to be over, or overwrites the registers that it reads, goes last.
-    closing = [op for op in _dependents(loop, accumulator) if op is not last]
+    lateness = dict.fromkeys(_dependents(loop, accumulator), 1)
     source, used_by = last.a, users(loop)
     while isinstance(source.op, ttg.ConvertLayout | arith.TruncF | tt.FpToFp) and len(used_by[source]) == 1:
-        closing.append(source.op)
+        lateness[source.op] = 2
         source = source.op.src
     *body, end = (op for op in loop.body.ops if op is not last)
-    body.sort(key=closing.__contains__)
+    body.sort(key=lambda op: lateness.get(op, 0))
     assert isinstance(end, scf.Yield)
     end.values[position] = last.c
     end.values += inputs
@@ -141,7 +141,7 @@ def _rotate(b: Builder, loop: scf.For, first: Op, last: ttng.WarpGroupDot) -> sc
             sums = finish(carried, accumulator)
         replace_uses(Block((), [*body, end]), {accumulator: sums})
         loop.body.ops = [*body[:at], *late.ops, *body[at:], end]
-        b.add(loop)
+        b.add(loop).attrs["wt.rotated"] = True
         results = loop.results[: len(inits)]
         results[position] = finish(loop.results[len(inits) :], results[position])
         b.add(scf.Yield(results))

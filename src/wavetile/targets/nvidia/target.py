@@ -27,6 +27,8 @@ from .descriptors import fits_copy_engine, use_copy_engine
 from .lowering import NvidiaLowering
 from .matrices import choose_matrix, operand_encoding
 from .overlap import plan_overlap, rotate_dots
+from .producers import split_producer
+from .signals import place_signals
 from .warp_groups import feed_warp_groups, place_waits, use_warp_groups
 
 TRIPLE = "nvptx64-nvidia-cuda"
@@ -50,6 +52,7 @@ class Nvidia(Backend):
     tile_passes = (
         Pass(stage_operands),
         Pass(feed_warp_groups),
+        Pass(split_producer, optional=True),
         Pass(plan_overlap, optional=True),
         Pass(pipeline_loops, optional=True),
         Pass(use_warp_groups),
@@ -57,6 +60,7 @@ class Nvidia(Backend):
         Pass(simplify),
         Pass(rotate_dots, optional=True),
         Pass(place_waits),
+        Pass(place_signals),
     )
 
     def choose_matrix(

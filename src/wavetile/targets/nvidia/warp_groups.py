@@ -126,7 +126,8 @@ def _place(owner: Op, block: Block, used_by: dict[Value, list[Op]], ready: dict[
         has_dots = any(isinstance(inner, ttng.WarpGroupDot) for inner in op.walk() if inner is not op)
         if op is block.terminator and pending and all(_can_fly(dot, owner, used_by) for dot in pending):
             in_flight += pending
-            finish(len(pending), len(pending))  # those of the iteration before
+            finish(len(pending), len(pending))
+            b.ops[-1].attrs["wt.previous"] = True  # what is over is the dots of the iteration before
         elif pending and (
             op is block.terminator or has_dots or op.name in ("ttg.local_barrier", "gpu.barrier")
         ):

@@ -1,0 +1,263 @@
+"""Warp specialisation: a thread of an extra warpgroup has the copy engine fetch the dots' operands.
+
+The *producer* runs a copy of the kernel from which all is gone but the control flow and the addresses of
+those loads. It works ahead, across loops, as far as the rings of buffers allow. Each slot has two
+barriers in memory:
+
+    producer:   wait(empty); copy, which signals full        the others:   wait(full); dot; signal empty
+
+Both sides count a ring's copies, and the count gives the slot and the barriers' phase. The other warps
+never wait for one another, so one warpgroup's dots can run beside the other's arithmetic.
+
+It is safe if the addresses are scalar arithmetic and no write to global memory comes before the loads.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...analysis import Facts
+from ...base.context import Context
+from ...ir import Block, Builder, Module, Op, Value
+from ...ir.dialects import arith, gpu, scf, tt, ttg, ttng, wt
+from ...ir.rewrite import has_effects, replace_uses, users
+from ...ir.types import MemDesc, TensorDesc, Tile, byte_size, i32
+from ...passes.dead_code import remove_dead_code
+from ...passes.lookahead import carry
+from ...passes.pipeline_loops import orders_loads
+from ...passes.rings import BARRIER, allocate_ring, slot_of
+from . import rows
+from .matrices import swizzled
+from .signals import fill_slot
+from .warp_groups import is_warp_group_dot, readable_buffer, registers
+
+CORE_SHARED_BYTES = 228 * 1024  # of which each block gives 1 KiB to the system
+LEAST_REGISTERS = 96  # with smaller tiles, more blocks on a core hide more than a producer would
+
+
+@dataclass(eq=False)
+class Ring:
+    slot: MemDesc
+    buffer: Any = None
+    signals: Any = None  # "full" for each slot, then "empty" for each
+
+
+class Feed(NamedTuple):
+    """A load that the producer takes over."""
+
+    loop: scf.For
+    alloc: ttg.LocalAlloc
+    stride: rows.Stride | None  # None for a descriptor's load
+
+
+def split_producer(module: Module, context: Context) -> None:
+    options, function = context.options, module.kernel
+    dots = [op for op in function.walk() if is_warp_group_dot(op)]
+    if not dots or module.num_warps not in (4, 8) or options.binding_hints or options.maxnreg:
+        return
+    feeds = dict(_feeds(function))
+    loops = list(dict.fromkeys(feed.loop for feed in feeds.values()))
+    asked = [loop.attrs.get("tt.num_stages", options.num_stages or 3) for loop in loops]
+    slots = min([*asked, context.stage_limit or 1 << 30])
+    held = [sum(registers(dot.result.type) for dot in dots if dot in loop.body.ops) for loop in loops]
+    if slots < 2 or max(held, default=0) < LEAST_REGISTERS or not _can_run_ahead(function, feeds):
+        return
+
+    # Loops that follow one another share rings.
+    shared: dict[tuple[MemDesc, int], Ring] = {}
+    rings: dict[Op, Ring] = {}
+    seen: Counter[tuple[Op, MemDesc]] = Counter()
+    for load, feed in feeds.items():
+        type = feed.alloc.result.type
+        seen[feed.loop, type] += 1
+        rings[load] = shared.setdefault((type, seen[feed.loop, type]), Ring(type))
+
+    b = Builder(loc=loops[0].loc)
+    for load, ring in rings.items():
+        if ring.buffer is None:
+            _allocate(b, ring, slots, module.num_warps)
+            ring.buffer.op.loc, ring.buffer.name = load.loc, load.result.name
+    b.add(gpu.LocalBarrier())
+    counts: dict[Op, Value] = {}
+    _count(function.body, rings, dict.fromkeys(shared.values(), b.constant(0, i32)), counts)
+    maps = {load: _tensor_map(function, load, feed) for load, feed in feeds.items()}
+
+    def fetch(b: Builder, load: Op, mapping: dict[Value, Value]) -> None:
+        count = mapping.get(counts[load], counts[load])
+        fill_slot(b, rings[load].buffer, rings[load].signals, count, maps[load], _indices(b, load, mapping))
+
+    body = _slice(function, feeds, fetch)
+    fit_twice = 2 * (slots * sum(_bytes(ring.slot) for ring in shared.values()) + 2048) <= CORE_SHARED_BYTES
+    b.add(wt.Producer(body, 2 if module.num_warps == 4 and fit_twice else 1))
+
+    replaced = {}
+    for load, feed in feeds.items():
+        ring, ops = rings[load], feed.loop.body.ops
+        type = MemDesc(ring.slot.shape, ring.slot.element, ring.slot.encoding, mutable=True)
+        ops[ops.index(feed.alloc)] = slot = wt.RingSlot(
+            ring.buffer, ring.signals, counts[load], type=type, loc=load.loc
+        )
+        ops.remove(load)
+        replaced[feed.alloc.result] = slot.result
+    *ops, end = function.body.ops
+    function.body.ops = [*b.ops, *ops, *(ttg.LocalDealloc(ring.signals) for ring in shared.values()), end]
+    replace_uses(function, replaced)
+    module.attrs["wt.producer-warps"] = 4
+    for loop in loops:
+        loop.attrs["wt.pipelined"] = True
+        context.note(
+            "loop", loop.loc, f"a producer warp keeps {slots} buffers filled by the copy engine", stages=slots
+        )
+    context.note("hint", function.loc, f"4 warps were added to the {module.num_warps}, to fetch operands")
+
+
+def _bytes(type: MemDesc) -> int:
+    return type.size * byte_size(type.element)
+
+
+def _feeds(function: tt.Func) -> Iterator[tuple[Op, Feed]]:
+    """The loads of each loop in which the copy engine can fetch every operand that is loaded."""
+    used_by, facts = users(function), Facts(function)
+
+    def only_dots_read(buffer: Value, loop: scf.For) -> bool:
+        for op in used_by[buffer]:
+            if isinstance(op, ttg.MemDescView):
+                if not only_dots_read(op.result, loop):
+                    return False
+            elif not readable_buffer(op.result) or not all(
+                is_warp_group_dot(dot) and dot in loop.body.ops for dot in used_by[op.result]
+            ):
+                return False
+        return True
+
+    def feed(loop: scf.For, alloc: ttg.LocalAlloc, load: Op) -> Feed | None:
+        type = alloc.result.type
+        if used_by[load.result] != [alloc] or max(type.shape) > 256 or not only_dots_read(alloc.result, loop):
+            return None
+        if isinstance(load, tt.Load):
+            stride = rows.row_stride(load, 0 if type.encoding.transposed else 1, facts)
+            return Feed(loop, alloc, stride) if stride else None
+        return Feed(loop, alloc, None) if type.encoding == swizzled(load.result.type, 1) else None
+
+    for loop in function.walk():
+        if isinstance(loop, scf.For):
+            allocs = [op for op in loop.body.ops if isinstance(op, ttg.LocalAlloc) and op.src]
+            loaded = {op.operands[0].op: op for op in allocs if op.operands[0].op in loop.body.ops}
+            found = {
+                op: feed(loop, alloc, op)
+                for op, alloc in loaded.items()
+                if isinstance(op, tt.Load | tt.DescriptorLoad)
+            }
+            if None not in found.values():
+                yield from ((load, each) for load, each in found.items() if each)
+
+
+def _indices(b: Builder, load: Any, mapping: dict[Value, Value]) -> list[Value]:
+    if isinstance(load, tt.Load):
+        return rows.coordinates(b, mapping[load.ptr])
+    return [mapping.get(index, index) for index in load.indices]
+
+
+def _slice(function: tt.Func, feeds: dict[Op, Feed], fetch: Callable[..., None]) -> Block:
+    """A copy of the kernel that does nothing but `fetch` in place of each load."""
+    mapping: dict[Value, Value] = {}
+    copy = wt.Producer(Block((), [*(op.clone(mapping) for op in function.body.ops[:-1]), scf.Yield([])]), 1)
+    originals = {mapping[load.result].op: load for load in feeds}
+    for block in [block for op in copy.walk() if not op.pure for block in op.blocks]:
+        b = Builder()
+        for op in block.ops:
+            b.loc = op.loc
+            if op in originals:
+                fetch(b, originals[op], mapping)
+            if op.results or op.region_fields or op is block.terminator:
+                b.add(op)
+        block.ops = b.ops
+    remove_dead_code(copy)
+    return copy.body
+
+
+def _can_run_ahead(function: tt.Func, feeds: dict[Op, Feed]) -> bool:
+    def need_indices(b: Builder, load: Op, mapping: dict[Value, Value]) -> None:
+        b.add(tt.Print("", _indices(b, load, mapping)))
+
+    for op in _slice(function, feeds, need_indices).walk():
+        is_scalar = not any(result.type.shape for result in op.results)
+        if not is_scalar or (has_effects(op) and not isinstance(op, scf.For | scf.If | scf.Yield | tt.Print)):
+            return False
+    return not _writes_before(function.body, feeds, ())
+
+
+def _writes_before(block: Block, feeds: dict[Op, Feed], allowed: tuple[type[Op], ...]) -> bool:
+    """Whether a write, barrier or atomic in `block` can run before one of the loads in it.
+
+    With `flatten=True` the author asks for one pipeline over an outer loop, across its descriptor stores.
+    """
+    holding = [i for i, op in enumerate(block.ops) if any(inner in feeds for inner in op.walk())]
+    if not holding:
+        return False
+    *earlier, last = block.ops[: holding[-1] + 1]
+    if isinstance(last, scf.If):
+        if any(_writes_before(inner, feeds, allowed) for inner in last.blocks):
+            return True
+    else:
+        earlier.append(last)
+        allowed += (tt.DescriptorStore,) if last.attrs.get("tt.flatten") else ()
+    return any(orders_loads(op) and not isinstance(op, allowed) for outer in earlier for op in outer.walk())
+
+
+def _allocate(b: Builder, ring: Ring, slots: int, warps: int) -> None:
+    ring.buffer, ring.signals = allocate_ring(b, ring.slot, slots), allocate_ring(b, BARRIER, 2 * slots)
+    ring.buffer.op.attrs["wt.lag"] = 1  # a slot is kept for as long as it is read
+    for i in range(2 * slots):
+        b.add(ttng.InitBarrier(slot_of(b, ring.signals, b.constant(i, i32)), 1 if i < slots else warps))
+
+
+def _count(block: Block, rings: dict[Op, Ring], now: dict[Ring, Value], counts: dict[Op, Value]) -> None:
+    """Thread each ring's count through the control flow, and record its value at each load."""
+    b = Builder()
+    for op in block.ops:
+        b.loc = op.loc
+        inside = list(dict.fromkeys(rings[inner] for inner in op.walk() if inner in rings))
+        if op in rings:
+            counts[op] = now[rings[op]]
+            now[rings[op]] = b(arith.AddI(counts[op], b.constant(1, i32)))
+        elif inside:
+            starts = [now[ring] for ring in inside]
+            if isinstance(op, scf.For):
+                starts = carry(op, starts)
+            elif isinstance(op, scf.If):
+                op.otherwise = op.otherwise or Block((), [scf.Yield([])])
+                op.results += [Value(i32, op) for _ in inside]
+            for inner in op.blocks:
+                within = dict(zip(inside, starts, strict=True))
+                _count(inner, rings, within, counts)
+                inner.terminator.values += within.values()
+            now.update(zip(inside, op.results[-len(inside) :], strict=True))
+        b.add(op)
+    block.ops = b.ops
+
+
+def _tensor_map(function: tt.Func, load: Any, feed: Feed) -> Value:
+    """The load's descriptor; or for plain pointers a hidden argument, which the launch fills with a row map."""
+    if feed.stride is None:
+        return load.desc
+    type, (factor, argument) = feed.alloc.result.type, feed.stride
+    box = type.encoding.box(type.shape)
+    for i, attrs in enumerate(function.arg_attrs):
+        attrs.setdefault("wt.parameter", f"value:{i}")
+    index = function.arg_attrs[function.body.args.index(argument)]["wt.parameter"] if argument else "value:-1"
+    attrs = {
+        "wt.parameter": f"row_map:{index.split(':')[1]}",
+        "wt.row_bytes": factor * byte_size(type.element),
+    }
+    attrs |= {
+        "wt.box": box[::-1] if type.encoding.transposed else box,
+        "wt.swizzle": type.encoding.swizzle_bytes,
+    }
+    if attrs not in function.arg_attrs:
+        function.arg_attrs.append(attrs)
+        function.body.args.append(Value(TensorDesc(Tile(type.shape, type.element))))
+    return function.body.args[function.arg_attrs.index(attrs)]

@@ -1,0 +1,106 @@
+"""The two sides of a producer's ring (see `producers`): filling a slot, and waiting for it and freeing it."""
+
+from __future__ import annotations
+
+import os
+
+from ...base.context import Context
+from ...ir import Block, Builder, Module, Op, Value
+from ...ir.dialects import arith, scf, ttg, ttng, wt
+from ...ir.rewrite import replace_uses
+from ...ir.types import byte_size, i32
+from ...passes.lookahead import carry
+from ...passes.rings import slot_of
+
+
+def _index(b: Builder, ring: Value, count: Value) -> Value:
+    return b(arith.RemUI(count, b.constant(ring.type.shape[0], i32)))
+
+
+def _phase(b: Builder, ring: Value, count: Value) -> Value:
+    return b(arith.AndI(b(arith.DivUI(count, b.constant(ring.type.shape[0], i32))), b.constant(1, i32)))
+
+
+def _full(b: Builder, ring: Value, signals: Value, count: Value) -> Value:
+    return slot_of(b, signals, _index(b, ring, count))
+
+
+def _empty(b: Builder, ring: Value, signals: Value, count: Value) -> Value:
+    return slot_of(b, signals, b(arith.AddI(_index(b, ring, count), b.constant(ring.type.shape[0], i32))))
+
+
+def fill_slot(
+    b: Builder, ring: Value, signals: Value, count: Value, desc: Value, indices: list[Value]
+) -> None:
+    # A new barrier counts as having finished the phase before its first, so the first round doesn't wait.
+    earlier = b(arith.XOrI(_phase(b, ring, count), b.constant(1, i32)))
+    b.add(ttng.WaitBarrier(_empty(b, ring, signals, count), earlier))
+    full, slot = _full(b, ring, signals, count), slot_of(b, ring, _index(b, ring, count))
+    b.add(ttng.BarrierExpect(full, slot.type.size * byte_size(slot.type.element)))
+    b.add(ttng.BulkLoad(desc, indices, slot, full))
+
+
+def place_signals(module: Module, context: Context) -> None:
+    """Wait for each slot just before its first use, and free it just after its last."""
+    if "wt.producer-warps" in module.attrs:
+        _place(module.kernel, module.kernel.body, module.num_warps)
+
+
+def _place(owner: Op, block: Block, warps: int) -> list[tuple[wt.RingSlot, Value]]:
+    """Returns the slots that a loop's last iteration leaves in use, each with its count after the loop."""
+    slots: dict[Value, wt.RingSlot] = {}  # by each view of them
+    readers: dict[wt.RingSlot, list[Op]] = {}
+    for op in block.ops:
+        if isinstance(op, wt.RingSlot):
+            slots[op.result], readers[op] = op, []
+        elif isinstance(op, ttg.MemDescView) and op.buffer in slots:
+            slots[op.result] = slots[op.buffer]
+        else:
+            for slot in {slots[operand] for operand in op.operands if operand in slots}:
+                readers[slot].append(op)
+
+    b, replaced, left, inherited = Builder(), {}, [], []
+
+    def free(slot: wt.RingSlot, count: Value, if_any: bool = False) -> None:
+        mask = b(arith.CmpI("sge", count, b.constant(0, i32))) if if_any else None
+        b.add(ttng.ArriveBarrier(_empty(b, slot.buffer, slot.signals, count), mask))
+
+    dots = [op for op in block.ops if isinstance(op, ttng.WarpGroupDot)]
+    take_turns = warps == 8 and "wt.rotated" in owner.attrs and not os.environ.get("X_NOTURN")
+    for op in block.ops:
+        b.loc = op.loc
+        for slot in (slot for slot, ops in readers.items() if op is ops[0]):
+            full = _full(b, slot.buffer, slot.signals, slot.count)
+            b.add(ttng.WaitBarrier(full, _phase(b, slot.buffer, slot.count)))
+        if isinstance(op, wt.RingSlot):
+            replaced[op.result] = slot_of(b, op.buffer, _index(b, op.buffer, op.count))
+            continue
+        if take_turns and op is dots[0]:
+            b.add(wt.Turn(passes=False))
+        if "wt.rotated" in owner.attrs and getattr(op, "pendings", 1) == 0 and not os.environ.get("X_NOPIN"):
+            # ptxas would move this wait up, ahead of the work that the dot should hide. It moves nothing
+            # across the loop in which a barrier is polled, and this barrier has been passed already.
+            for slot in (slot for slot, ops in readers.items() if op in ops):
+                full = _full(b, slot.buffer, slot.signals, slot.count)
+                b.add(ttng.WaitBarrier(full, _phase(b, slot.buffer, slot.count)))
+        b.add(op)
+        if take_turns and op is dots[-1]:
+            b.add(wt.Turn(passes=True))
+        for slot, count in inherited:  # `op` is the wait that follows their loop
+            free(slot, count, if_any=True)
+        inherited = [each for inner in op.blocks for each in _place(op, inner, warps)]
+        for slot in (slot for slot, ops in readers.items() if op is ops[-1]):
+            if "wt.previous" in op.attrs:
+                assert isinstance(owner, scf.For)
+                none = arith.Constant(-1, type=i32, loc=op.loc)
+                (previous,) = carry(owner, [none.result])
+                block.terminator.values.append(slot.count)
+                free(slot, previous, if_any=True)
+                left.append((slot, owner.results[-1]))
+            else:
+                free(slot, slot.count)
+        for _, count in inherited:
+            b.ops.insert(len(b.ops) - 1, op.inits[op.results.index(count)].op)  # type: ignore[attr-defined]
+    block.ops = b.ops
+    replace_uses(block, replaced)
+    return left
