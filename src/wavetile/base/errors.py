@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 import linecache
+import re
 from typing import NamedTuple
+
+
+def is_library(file: str) -> bool:
+    """Whether a file holds functions of `tl` itself, such as `tl.sum`: ours, or Triton's."""
+    return re.search(r"(^|[/\\])(triton|wavetile)[/\\]language[/\\]", file) is not None
 
 
 class Location(NamedTuple):
@@ -16,6 +22,10 @@ class Location(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" + (f":{self.column}" if self.column else "")
+
+    def outside_library(self) -> Location:
+        """The user's own call, if this place is inside a function of `tl`."""
+        return self.caller.outside_library() if self.caller and is_library(self.file) else self
 
     def excerpt(self) -> str:
         """The line itself, with a caret under the column; empty if the source is not at hand."""

@@ -66,6 +66,10 @@ GFX950_BANKS = Banks(
 )
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)
+
+
 def stored_bytes(element_bits: int) -> int:
     """A boolean takes a whole byte."""
     return max(element_bits // 8, 1)
@@ -129,6 +133,12 @@ class Access:
     def conflict_cycles(self, banks: Banks, write: bool) -> int:
         """The cycles that one warp loses to conflicts, over all its instructions."""
         return self._phases(banks, write) * (self.ways(banks, write) - 1)
+
+    def describe(self, banks: Banks, write: bool) -> str:
+        ways = self.ways(banks, write)
+        conflicts = f"{ways}-way bank conflicts" if ways > 1 else "no bank conflicts"
+        moves = counted(self.instructions, "write" if write else "read")
+        return f"{moves} of {counted(self.width, 'byte')} a lane, with {conflicts}"
 
     def cost(self, banks: Banks, write: bool) -> int:
         """An estimate of one warp's time, in cycles."""

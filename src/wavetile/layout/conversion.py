@@ -14,17 +14,13 @@ from functools import cache
 from itertools import takewhile
 
 from . import gf2
-from .banks import WIDEST_BYTES, Access, Banks, access, stored_bytes
+from .banks import WIDEST_BYTES, Access, Banks, access, counted, stored_bytes
 from .encodings import Blocked, Encoding
 from .linear import Bases, Layout, SharedLayout
 from .swizzle import common_registers, swizzle_for
 
 SHUFFLE_COST = 4
 BARRIER_COST = 20
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}" + "s" * (number != 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +89,7 @@ class Shuffle:
 
     @property
     def description(self) -> str:
-        work = f"{_count(self.shuffles, 'shuffle')} and {_count(self.selects, 'select')}"
+        work = f"{counted(self.shuffles, 'shuffle')} and {counted(self.selects, 'select')}"
         return f"within each warp: {work} a lane"
 
 
@@ -144,9 +140,9 @@ class ThroughShared:
     @property
     def description(self) -> str:
         return (
-            f"through {self.scratch_bytes} bytes of shared memory in {_count(self.rounds, 'round')}: "
-            f"{_count(self.write.instructions, 'write')} of {_count(self.write.width, 'byte')} and "
-            f"{_count(self.read.instructions, 'read')} of {_count(self.read.width, 'byte')} a lane"
+            f"through {self.scratch_bytes:,} bytes of shared memory in {counted(self.rounds, 'round')}: "
+            f"{counted(self.write.instructions, 'write')} of {counted(self.write.width, 'byte')} and "
+            f"{counted(self.read.instructions, 'read')} of {counted(self.read.width, 'byte')} a lane"
         )
 
 

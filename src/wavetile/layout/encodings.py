@@ -313,10 +313,6 @@ class DotOperand(Encoding):
             raise ValueError(
                 "ttg.dot_op kWidth parameter is mandatory for a matrix parent, and a power of two"
             )
-        if isinstance(self.parent, NvidiaMma) and self.parent.version_major == 3 and self.op_idx == 1:
-            raise ValueError(
-                "ttg.dot_op opIdx parameter must be 0 for Hopper MMA parent: B comes from shared memory"
-            )
 
     def _build(self, shape: Shape) -> Layout:
         return self.parent._operand(shape, self)

@@ -39,6 +39,9 @@ class Ownership(NamedTuple):
                 owners[element].append((thread, register))
         return owners
 
+    def first_owners(self) -> list[tuple[int, int]]:
+        return [owners[0] for owners in self.owners()]
+
 
 def _indices(lengths: Sequence[int]) -> Iterator[tuple[int, ...]]:
     return product(*map(range, lengths))

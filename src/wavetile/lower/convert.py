@@ -33,16 +33,17 @@ def convert(lw: Lowering, op: Op, plan: Plan, regs: list[Value]) -> list[Value]:
 
 
 def note_conversion(lw: Lowering, op: Op, plan: Plan, description: str = "") -> None:
+    how = description or plan.description
     lw.context.note(
         "conversion",
         op.loc,
-        f"changes layout {description or plan.description}",
+        f"a {'x'.join(map(str, plan.src.shape))} tile changes layout {how}",
+        how=how,
         route=plan.route,
         cost=plan.cost,
         scratch_bytes=plan.scratch_bytes,
         rounds=plan.rounds,
-        src=plan.src.to_json(),
-        dst=plan.dst.to_json(),
+        shape=list(plan.src.shape),
     )
 
 

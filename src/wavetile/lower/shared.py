@@ -45,7 +45,9 @@ class Buffer:
             widest = min(widest, (ones & -ones) * byte_size(self.element))
         return access(layout, self.shared, self.element.bits, widest)
 
-    def addresses(self, thread: Sequence[int], steps: Iterable[int], thread_id: Value | None = None) -> list[Value]:
+    def addresses(
+        self, thread: Sequence[int], steps: Iterable[int], thread_id: Value | None = None
+    ) -> list[Value]:
         """Where this thread finds each element `step ^ apply(thread, thread id)` of the buffer."""
         code, shared, size = self.lw.code, self.shared, byte_size(self.element)
         offsets = [(shared.offset(basis) & self.offset_mask) * size for basis in thread]

@@ -126,6 +126,8 @@ def _read(path: Path, target: str) -> tuple[Module, str]:
     module = ir.parse(text, str(path))
     make_kernel(module, target)
     expand_library(module)
+    for op in module.walk():
+        op.loc = op.loc and op.loc.outside_library()
     return module, f"{path}\n{text}"
 
 

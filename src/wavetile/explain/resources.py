@@ -1,0 +1,109 @@
+"""Registers, spills and occupancy: how many waves a SIMD can hold, and which resource decides that.
+
+NVIDIA's words for a wave, a SIMD and LDS are a warp, a quarter of an SM and shared memory.
+"""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..base.binary import Binary
+
+SIMDS = 4  # in a compute unit, and in an SM
+REGISTER_GRANULE = 8
+REGISTER_FILE = 512  # vector registers a lane, which the waves of a SIMD share
+
+
+class Unit(NamedTuple):
+    """What one compute unit has."""
+
+    waves: int  # on each SIMD
+    lds_bytes: int
+    lds_granule: int
+    lds_reserved: int = 0  # for each block, by the system
+    blocks: int = 32
+
+
+UNITS = {
+    "gfx942": Unit(8, 64 << 10, 512),
+    "gfx950": Unit(8, 160 << 10, 1280),
+    "sm_90": Unit(16, 228 << 10, 128, 1024),
+    "sm_80": Unit(16, 164 << 10, 128, 1024),  # an A100's
+}
+
+
+def resources(binary: Binary) -> dict[str, Any]:
+    """None stands for what cannot be known: PTX has no registers until `ptxas` has assembled it."""
+    if "amdgcn" in binary.asm:
+        used = _amd_registers(str(binary.asm["amdgcn"]))
+    else:
+        used = _nvidia_registers(str(binary.asm["ptx"]))
+    used["lds_bytes"] = binary.shared_bytes + used.pop("fixed_lds", 0)
+    return used | occupancy(binary.target, binary.num_warps, used["vgprs"], used["sgprs"], used["lds_bytes"])
+
+
+def _amd_registers(assembly: str) -> dict[str, Any]:
+    metadata = assembly.partition(".amdgpu_metadata")[2]
+    fields = {name: int(value) for name, value in re.findall(r"\.(\w+): +(\d+)$", metadata, re.MULTILINE)}
+    return {
+        "vgprs": fields["vgpr_count"],
+        "agprs": fields["agpr_count"],
+        "sgprs": fields["sgpr_count"],
+        "spills": fields["vgpr_spill_count"],
+        "scratch_bytes": fields["private_segment_fixed_size"],
+        "fixed_lds": fields["group_segment_fixed_size"],
+    }
+
+
+def _nvidia_registers(ptx: str) -> dict[str, Any]:
+    used: dict[str, Any] = dict.fromkeys(("vgprs", "agprs", "sgprs", "spills", "scratch_bytes"))
+    if not (ptxas := shutil.which("ptxas")):
+        return used
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_text(ptx, "utf-8")
+        chip = re.findall(r"\.target (\w+)", ptx)[0]
+        command = [ptxas, "-v", f"--gpu-name={chip}", "kernel.ptx", "-o", "kernel.cubin"]
+        log = subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr
+    if found := re.search(
+        r"(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) reg", log, re.DOTALL
+    ):
+        used |= {"scratch_bytes": int(found[1]), "spills": int(found[2]) // 4, "vgprs": int(found[3])}
+    return used
+
+
+def _round_up(value: int, granule: int) -> int:
+    return -(-value // granule) * granule
+
+
+def occupancy(
+    target: str, warps: int, vgprs: int | None, sgprs: int | None, lds_bytes: int
+) -> dict[str, Any]:
+    """The waves a SIMD that each resource allows, and the least of them."""
+    unit = UNITS[target]
+    allowed = {"hardware": min(unit.waves, max(unit.blocks * warps // SIMDS, 1))}
+    if vgprs:
+        allowed["registers"] = REGISTER_FILE // _round_up(vgprs, REGISTER_GRANULE)
+    if sgprs and sgprs > 100:
+        allowed["scalar registers"] = 7
+    if lds_bytes:
+        blocks = unit.lds_bytes // _round_up(lds_bytes + unit.lds_reserved, unit.lds_granule)
+        allowed["lds"] = -(-blocks * warps // SIMDS)  # the fullest SIMD, where the waves don't divide evenly
+    allowed = {resource: min(waves, unit.waves) for resource, waves in allowed.items()}
+    limit = min(allowed, key=allowed.__getitem__)
+    return {"waves_per_simd": allowed[limit], "occupancy_limit": limit, "waves_allowed": allowed}
+
+
+def registers_for(waves: int) -> int:
+    """The most registers a lane with which a SIMD holds this many waves."""
+    return REGISTER_FILE // waves // REGISTER_GRANULE * REGISTER_GRANULE
+
+
+def lds_for(target: str, warps: int, waves: int) -> int:
+    """The most LDS a block with which a SIMD holds this many waves."""
+    unit, blocks = UNITS[target], (waves - 1) * SIMDS // warps + 1
+    return unit.lds_bytes // blocks // unit.lds_granule * unit.lds_granule - unit.lds_reserved

@@ -1,0 +1,93 @@
+"""The figures and words that the terminal and the page have in common."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ..layout.banks import counted
+from .findings import describe, line_shares
+
+Json = dict[str, Any]
+
+_LIMITS = {"hardware": "the most there can be", "lds": "limited by LDS"}
+
+
+def size(count: int) -> str:
+    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if count >= scale:
+            return f"{count / scale:.4g} {unit}"
+    return f"{count} B"
+
+
+def where(entry: Json) -> str:
+    return f"{os.path.basename(entry['file'])}:{entry['line']}" if entry["line"] else "no line"
+
+
+def title(report: Json) -> str:
+    return report["target"] + ", compiled by Triton" * (report["compiler"] == "triton")
+
+
+def figures(report: Json) -> dict[str, str]:
+    limit, executed = report["occupancy_limit"], report["executed"]
+    block = counted(report["num_warps"], "wave")
+    if report["programs_per_block"] > 1:
+        block += f", running {report['programs_per_block']} programs"
+    rows = {"block": block, "registers": "unknown without ptxas on PATH"}
+    if report["vgprs"] is not None:
+        rows["registers"] = f"{report['vgprs']} a lane, {report['spills'] or 'none'} spilled"
+    rows["LDS"] = size(report["lds_bytes"])
+    waves = counted(report["waves_per_simd"], "wave")
+    rows["occupancy"] = f"{waves} a SIMD, {_LIMITS.get(limit, f'limited by {limit}')}"
+    rows["code"] = f"{report['instructions']:,} instructions"
+    if report["counted"]:
+        launches = f"{report['launches']:,} launch{'es' * (report['launches'] > 1)}"
+        matrix = f", {executed['mfma']:,} of them MFMA" if executed["mfma"] else ""
+        rows["executed"] = f"{executed['total']:,} in {launches}{matrix}"
+        rows["global memory"] = size(report["global_bytes"])
+        rows["bank conflicts"] = f"{report['bank_conflict_cycles']:,} cycles"
+    return rows
+
+
+class Row(NamedTuple):
+    """A line of the source, with what the report says of it."""
+
+    file: str
+    number: int
+    text: str
+    share: float  # of the instructions
+    counts: Json
+    notes: list[tuple[Json, str, bool]]  # each with its words, and whether a finding points at it
+
+
+def rows(report: Json) -> Iterator[Row]:
+    shares, counts = line_shares(report), {(line["file"], line["line"]): line for line in report["lines"]}
+    notes, columns = defaultdict(list), defaultdict(set)
+    for note in report["notes"]:
+        columns[note["file"], note["line"], note["kind"], note.get("op")].add(note["column"])
+    for note in report["notes"]:
+        words, place = describe(note), (note["file"], note["line"])
+        flagged = any(
+            (finding["file"], finding["line"]) == place and finding["message"].startswith(words)
+            for finding in report["findings"]
+        )
+        if note["column"] and len(columns[*place, note["kind"], note.get("op")]) > 1:
+            words = f"column {note['column']}, {words}"
+        notes[place].append((note, words, flagged or bool(note.get("conflict_cycles"))))
+    for file, lines in report["sources"].items():
+        for number, text in lines:
+            place = file, number
+            yield Row(file, number, text, shares.get(place, 0), counts.get(place, {}), notes[place])
+
+
+def pairs(first: Sequence[Json], second: Sequence[Json]) -> Iterator[list[Json]]:
+    """The kernels of two runs, the n-th of a name beside the n-th of that name. Some may stand alone."""
+    # A kernel that names its own target is the same in both runs.
+    seen = {(report["name"], title(report)) for report in first}
+    others = [report for report in second if (report["name"], title(report)) not in seen]
+    for report in first:
+        index = next((i for i, other in enumerate(others) if other["name"] == report["name"]), None)
+        yield [report] if index is None else [report, others.pop(index)]
+    yield from ([other] for other in others)

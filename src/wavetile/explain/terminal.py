@@ -1,0 +1,116 @@
+"""The report as text: a summary, the findings that matter most, then the source with its notes."""
+
+from __future__ import annotations
+
+import os
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from .findings import describe
+from .summary import Row, figures, rows, size, title, where
+
+Json = dict[str, Any]
+
+MOST_FINDINGS = 5
+BAR_WIDTH = 6
+WARNING, NOTE, FAINT = "yellow", "cyan", "dim"
+
+
+def new_console() -> Console:
+    """`rich` keeps bold and dim under NO_COLOR; we keep nothing."""
+    return Console(color_system=None if os.environ.get("NO_COLOR") else "auto", soft_wrap=True)
+
+
+def show(console: Console, reports: Sequence[Json]) -> None:
+    """One kernel: from one compiler for one target, or from two to set side by side."""
+    width = console.width if console.is_terminal else None  # piped lines stay whole, for grep
+    lines = list(_summary(reports))
+    for report in reports:
+        label = f" ({title(report)})" * (len(reports) > 1)
+        lines += _findings(report, label, width)
+        lines += [Text(), *_source(report, label, width, bars=console.color_system is not None)]
+    for line in [*lines, Text()]:
+        line.rstrip()
+        console.print(line)
+
+
+def _text(words: str, style: str = "") -> Text:
+    """A user's words, in which neither markup nor control characters mean anything."""
+    return Text(re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "?", words), style)
+
+
+def _wrapped(lead: Text, words: str, style: str, width: int | None) -> Iterator[Text]:
+    parts = textwrap.wrap(words, max(width - len(lead), 30), break_on_hyphens=False) if width else [words]
+    for i, part in enumerate(parts):
+        yield Text.assemble(" " * len(lead) if i else lead, _text(part, style))
+
+
+def _summary(reports: Sequence[Json]) -> Iterator[Text]:
+    first, columns = reports[0], [{"target": title(report)} | figures(report) for report in reports]
+    yield Text.assemble(_text(first["name"], "bold"), "  ", _text(where(first) * bool(first["line"]), FAINT))
+    widths = [max(map(len, column.values())) + 4 for column in columns]
+    for name in dict.fromkeys(name for column in columns for name in column):
+        cells = (column.get(name, "-").ljust(width) for column, width in zip(columns, widths, strict=True))
+        yield Text.assemble((f"  {name:<16}", FAINT), *cells)
+
+
+def _findings(report: Json, label: str, width: int | None) -> Iterator[Text]:
+    found = report["findings"]
+    yield Text()
+    yield Text(("Findings" if found else "No findings") + label, "bold")
+    for number, finding in enumerate(found[:MOST_FINDINGS], 1):
+        lead = Text.assemble(f"  {number}. ", _text(where(finding), "bold"), "  ")
+        yield from _wrapped(lead, finding["message"], WARNING, width)
+    if len(found) > MOST_FINDINGS:
+        yield Text(f"  and {len(found) - MOST_FINDINGS} more, which --json and --html list", FAINT)
+
+
+def _source(report: Json, label: str, width: int | None, bars: bool) -> Iterator[Text]:
+    listed = list(rows(report))
+    heaviest = max((row.share for row in listed), default=0) or 1
+    heading = f"{'executed' if report['counted'] else 'of the code':>{15 + (BAR_WIDTH + 1) * bars}}"
+    heading += f"{'bytes' * report['counted']:>11}"
+    previous = None
+    for row in listed:
+        if previous is None or previous.file != row.file:
+            yield Text.assemble((heading + " " * 8, FAINT), _text(os.path.basename(row.file) + label, "bold"))
+        elif row.number > previous.number + 1:
+            yield Text(" " * len(heading) + "   ...", FAINT)
+        previous = row
+        bar = "█" * round(BAR_WIDTH * row.share / heaviest)
+        yield Text.assemble(
+            (bar.rjust(BAR_WIDTH + 1) * bars, "red"),
+            _counts(row, report["counted"]),
+            (f"{row.number:>6}  ", FAINT),
+            _text(row.text),
+        )
+        indent = len(heading) + 8 + min(len(row.text) - len(row.text.lstrip()), 12)
+        for words, flagged in _notes(row):
+            style = WARNING if flagged else NOTE
+            yield from _wrapped(Text(" " * indent + ("! " if flagged else "^ "), style), words, style, width)
+    for note in report["notes"]:
+        if not note["line"]:
+            yield from _wrapped(Text("  no line: ", FAINT), describe(note), NOTE, width)
+
+
+def _counts(row: Row, counted: bool) -> str:
+    count, moved = row.counts.get("executed" if counted else "instructions"), row.counts.get("global_bytes")
+    return (f"{count:,} {row.share:>4.0%}" if count else "").rjust(15) + (size(moved) if moved else "").rjust(
+        11
+    )
+
+
+def _notes(row: Row) -> Iterator[tuple[str, bool]]:
+    for note, words, flagged in row.notes:
+        if note["kind"] == "shared" and note["lines"]:
+            first, last = note["lines"]
+            yield f"LDS: {words}" + f", live over lines {first}-{last}" * (last > first), flagged
+        elif note["kind"] != "banks" or flagged:  # an access to LDS that is fine would only be noise
+            yield words, flagged
+    if cycles := row.counts.get("bank_conflict_cycles"):
+        yield f"{cycles:,} cycles lost to bank conflicts", True
