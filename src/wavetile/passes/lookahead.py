@@ -79,14 +79,13 @@ class Lookahead:
         if count:
             span = b(arith.MulI(self.step, b.constant(count, index.type)))
             exists = b(arith.AndI(exists, b(arith.CmpI("ugt", b(arith.SubI(self.upper, index)), span))))
-            known = {"wt.no_wrap": True} | ({} if first else {"wt.range": facts.range(index)})
-            index = b(
-                arith.AddI(index, b(arith.Select(exists, span, b.constant(0, index.type))), attrs=known)
-            )
+            known = {} if first else {"wt.range": facts.range(index)}
+            index = b(arith.Select(exists, b(arith.AddI(index, span)), index, attrs=known))
         mapping = {self.loop.index: index}
         for op in self.ops:
             b.add(op.clone(mapping))
         copies = [load.clone(mapping) for load in loads]
+        copies[-1].attrs["wt.early"] = not first  # so nothing should move it down to its use
         for load in copies:
             switch = b(tt.Splat(exists, type=load.result.type.with_element(i1)))
             load.mask = b(arith.AndI(load.mask, switch)) if load.mask else switch

@@ -23,6 +23,7 @@ from .lowering import SCOPES, AmdLowering, rule
 from .offsets import Offset
 
 _FORMAT = 0x27000  # the descriptor's last word: 32-bit floats, which plain accesses ignore but must not be 0
+_ALL_BUT_MFMA_AND_MEMORY = 0x786  # the classes of instruction that may cross a scheduling barrier
 _SC0, _NT, _SC1 = 1, 2, 16  # cache policy bits
 LOAD_POLICIES = {"cg": _SC0 | _NT, "cs": _SC0 | _NT, "cv": _SC0 | _SC1}
 _STORE_POLICIES = {"cs": _SC0 | _NT, "wt": _SC0 | _SC1}
@@ -69,7 +70,7 @@ class Vectors:
             condition = code.both(self._always, condition)
         assert condition is not None
         lane = code.select(condition, lane, code.constant(REACH))
-        return [self.descriptor, code.add(lane, constant) if constant else lane, scalar]
+        return [self.descriptor, code.add(lane, constant) if constant else lane, self.lw.to_scalar(scalar)]
 
 
 def _from_argument(lw: AmdLowering, base: Value) -> tuple[Value, Value]:
@@ -112,7 +113,15 @@ def _plan(lw: AmdLowering, op: Any, most: int | None = None) -> Access:
 @rule(amdg.BufferLoad)
 def load(lw: AmdLowering, op: amdg.BufferLoad) -> list[Value]:
     access = _plan(lw, op)
-    return access.gather(load_vectors(lw, op, access), op.result)
+    regs = access.gather(load_vectors(lw, op, access), op.result)
+    keep_early(lw, op)
+    return regs
+
+
+def keep_early(lw: AmdLowering, op: Any) -> None:
+    """LLVM's scheduler would mix the loads for the next iteration in among this one's MFMAs."""
+    if op.attrs.get("wt.early"):
+        lw.code.call("llvm.amdgcn.sched.barrier", [_ALL_BUT_MFMA_AND_MEMORY])
 
 
 def load_vectors(lw: AmdLowering, op: Any, access: Access) -> list[list[Value]]:

@@ -13,7 +13,7 @@ from ...ir.types import byte_size
 from ...layout import gf2
 from ...lower.memory import load_through_pointers, plan_access, to_stored
 from ...lower.shared import buffer
-from .buffers import LOAD_POLICIES, Vectors, load_vectors
+from .buffers import LOAD_POLICIES, Vectors, keep_early, load_vectors
 from .lowering import AmdLowering, rule
 from .operands import fills_in_order
 from .waits import COMMIT, COPY, WAIT
@@ -34,6 +34,7 @@ def copy(lw: AmdLowering, op: Any) -> list[Value]:
         for i, place in enumerate(places):
             descriptor, *offsets = vectors.place(i)
             code.call(COPY, [descriptor, place, size, *offsets, 0, LOAD_POLICIES.get(op.cache, 0)])
+        keep_early(lw, op)
         return []
     loaded = load_vectors(lw, op, access) if is_buffer_op else load_through_pointers(lw, op, access)
     memory.write(op, memory.access(layout), to_stored(lw, [reg for vector in loaded for reg in vector]))

@@ -11,6 +11,7 @@ from ...ir.dialects import amdg, arith, llvm, math, scf, tt, ttg
 from ...ir.rewrite import has_effects
 from ...ir.types import Address, Int, Struct, Tile, Type, bf16, byte_size, f16, f32, i1, i32
 from ...layout import Access
+from ...lower.builder import number
 from ...lower.context import Lowering, RuleTable
 from ...lower.shared import Buffer
 from . import lanes, waits
@@ -24,6 +25,8 @@ _ORDERINGS = {"relaxed": "monotonic", "acquire": "acquire", "release": "release"
 _ATOMIC_KINDS = {"exch": "xchg"}  # the others have the same name in LLVM
 
 _FIRST_LANE = "llvm.amdgcn.readfirstlane"
+
+_SIMDS, _MOST_WAVES = 4, 8  # in a compute unit, and on each SIMD
 
 _PACKED = {
     f32: (arith.AddF, arith.SubF, arith.MulF, math.Fma),
@@ -57,6 +60,7 @@ class AmdLowering(Lowering):
         target: Any = context.target
         self.generation: int = target.generation
         self.subgroup_chip = target.name
+        self.lds_bytes = module.attrs.get("ttg.shared", 0)
         self.splitter = Splitter(self.code, self.is_uniform)
         self.copies = any(isinstance(op, ttg.AsyncCopy | amdg.BufferLoadToLocal) for op in function.walk())
         self._uniform: dict[Value, bool] = {}
@@ -89,8 +93,12 @@ class AmdLowering(Lowering):
         return known
 
     def to_scalar(self, reg: Value) -> Value:
-        """A value that all lanes share, in a scalar register. Otherwise LLVM would loop over the lanes."""
-        return reg if self.is_uniform(reg) else self.code.pure_call(_FIRST_LANE, [reg])
+        """A value that all lanes share, in a scalar register. That is free if it is in one already.
+
+        Where an instruction needs a scalar and finds a vector register, LLVM loops over the lanes.
+        """
+        is_given = number(reg) is not None or (reg.op is None and self.is_uniform(reg))
+        return reg if is_given else self.code.pure_call(_FIRST_LANE, [reg])
 
     def first_lane(self) -> Value:
         """The id of a thread of this wave, as a scalar."""
@@ -127,6 +135,11 @@ class AmdLowering(Lowering):
 
     def takes_pairs(self, op: Op, element: Type) -> bool:
         return type(op) in _PACKED.get(element, ())
+
+    def shared_memory(self, op: Op) -> Value:
+        """A kernel's LDS starts at 0. LLVM learns that of a symbol too late to fold it."""
+        start = self.code.cast("inttoptr", self.code.constant(0), Address(3))
+        return self.code.gep(start, op.attrs.get("allocation.offset", 0))
 
     def read_shared(self, op: Op, memory: Buffer, moves: Access) -> list[Value] | None:
         return read_transposed(self, op, memory, moves) if self.generation > 3 else None
@@ -197,8 +210,13 @@ class AmdLowering(Lowering):
             "uniform-work-group-size": "true",
             **{f"amdgpu-no-{name}": "" for name in _NEVER_READ + unread},
         }
+        # LLVM cannot see LDS that is given at launch, and would save registers for waves that do not fit.
+        least = -(-self.num_warps // _SIMDS)
+        blocks = self.context.target.shared_bytes // max(self.lds_bytes, 1)
+        most = max(min(blocks * self.num_warps // _SIMDS, _MOST_WAVES), least)
         if options.waves_per_eu > 0:
-            kernel.attrs["amdgpu-waves-per-eu"] = f"{options.waves_per_eu},{options.waves_per_eu}"
+            least = most = max(min(options.waves_per_eu, _MOST_WAVES), least)
+        kernel.attrs["amdgpu-waves-per-eu"] = f"{least},{most}"
         for attrs in kernel.arg_attrs:
             attrs["inreg"] = True  # preloaded into scalar registers, as far as those go
 
