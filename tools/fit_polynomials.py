@@ -17,6 +17,10 @@ def of_square(function):
     return lambda z: function(mp.sqrt(z))
 
 
+def atanh_rest(s):
+    return 2 * (mp.atanh(s) - s - s**3 / 3) / s**5
+
+
 def scaled_erfcx(t):
     x = 4 * (1 + t) / (1 - t)
     return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
@@ -26,7 +30,7 @@ def scaled_erfcx(t):
 FITS = [
     ("EXP", "(exp(r) - 1 - r) / r^2, in r", lambda r: (mp.expm1(r) - r) / r**2, [(-0.35, 0.3501)], 0.5),
     ("LOG", "(log(1 + f) - f) / f^2, in f", lambda f: (mp.log1p(f) - f) / f**2, [(-0.293, 0.415)], 0.5),
-    ("ATANH", "(2 atanh(s) - 2s - 2s^3/3) / s^5, in s^2", of_square(lambda s: 2 * (mp.atanh(s) - s - s**3 / 3) / s**5), [(0, 0.0295)], 1),
+    ("ATANH", "(2 atanh(s) - 2s - 2s^3/3) / s^5, in s^2", of_square(atanh_rest), [(0, 0.0295)], 1),
     ("SIN", "(sin(r) - r) / r^3, in r^2", of_square(lambda r: (mp.sin(r) - r) / r**3), [(0, 1)], 0.25),
     ("COS", "(cos(r) - 1) / r^2, in r^2", of_square(lambda r: (mp.cos(r) - 1) / r**2), [(0, 1)], 0.25),
     ("ATAN", "(atan(t) - t) / t^3, in t^2", of_square(lambda t: (mp.atan(t) - t) / t**3), [(0, 1)], 0.5),
@@ -34,7 +38,7 @@ FITS = [
     ("ERF", "erf(x) / x - 1, in x^2", of_square(lambda x: mp.erf(x) / x - 1), [(0, 1)], 0.5),
     ("ERF_TAIL", "log2(erfc(1 + t)), in t", lambda t: mp.log(mp.erfc(1 + t), 2), [(0, 3), (0, 5)], 4),
     ("ERFCX", "(1 + 2x) exp(x^2) erfc(x), in (x - 4) / (x + 4)", scaled_erfcx, [(-1, 0.9999999)], 0.5),
-]  # fmt: skip
+]
 
 
 def fit(function, interval, tolerance):

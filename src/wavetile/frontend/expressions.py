@@ -19,7 +19,7 @@ from ..language.casts import item
 from ..language.compile_time import constexpr, constexpr_type, unwrap
 from ..language.dtypes import int1, tuple_type
 from ..language.values import Handle, Record, handles, tensor
-from .merging import Junction, Mismatch, Unusable
+from .merging import Junction, Mismatch, Unusable, is_number
 
 _OPERATORS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
@@ -213,12 +213,17 @@ class Expressions:
 
     def _connect(self, node: ast.expr, values: Iterator[Any], conjunction: bool) -> Any:
         """`and` or `or`. Only a compile-time operand cuts the evaluation short."""
-        dynamic, value = [], None
+        dynamic: list[Any] = []
+        value = None
         for value in values:
             if isinstance(value, tensor):
                 dynamic.append(value)
             elif bool(value) != conjunction:
+                if dynamic and is_number(value) and value not in (0, 1):
+                    break
                 return value
+        if dynamic and is_number(value) and value not in (0, 1):  # as in `n or 40`, which is not just a truth
+            dynamic.append(value)
         self.at(node)
         return reduce(arithmetic.logical_and if conjunction else arithmetic.logical_or, dynamic or [value])
 

@@ -1,4 +1,4 @@
-"""Maths in IR that Triton made: calls of libdevice, and ops that no instruction serves, become our own code."""
+"""Maths in IR that Triton made: libdevice calls, and ops that no instruction serves, become our code."""
 
 from __future__ import annotations
 

@@ -10,12 +10,13 @@ from ..ir.dialects import tt
 from .arithmetic import where
 from .building import emit, repeat_while
 from .casts import constant, reinterpret, to_tensor
-from .dtypes import get_int_dtype, int1, pointer_type
+from .dtypes import get_int_dtype, int1, int64, pointer_type
 from .memory import checked_pointer, choice, mask_handle, stored_handle
 from .reductions import any_of
 from .values import tensor
 
 _ORDERS = ("acquire", "release", "acq_rel", "relaxed")
+_POLL_NS = 500  # no clock is read: a timeout counts each look at memory as this long
 
 
 def _ordering(sem: Any, scope: Any) -> tuple[str, str]:
@@ -97,16 +98,19 @@ def atomic_store(pointer: Any, val: Any, mask: Any = None, sem: Any = None, scop
 def atomic_poll(
     pointer: Any, expected_value: Any, sem: Any = None, scope: Any = None, timeout_ns: Any = None
 ) -> tensor:
-    """Waits until each element has been seen to hold its expected value."""
-    if timeout_ns is not None:
-        raise CompilationError("atomic_poll with a timeout is not supported")
+    """Waits until each element has been seen to hold its expected value, and says which have."""
     element = checked_pointer(pointer, writes=False).dtype.element_ty
     if not element.is_int():
         raise CompilationError(f"atomic_poll needs integers, not {element}")
-    expected = to_tensor(expected_value).to(element)
+    sem = choice("the memory order", sem, ("acquire", "relaxed"), "acquire")
+    pointer, expected = pointer.to(pointer_type(element)), to_tensor(expected_value).to(element)
 
-    def look(waiting: tensor) -> list[tensor]:
-        return [waiting & (atomic_load(pointer, waiting, sem, scope) != expected)]
+    def goes_on(waiting: tensor, elapsed: tensor) -> tensor:
+        return any_of(waiting) if timeout_ns is None else any_of(waiting) & (elapsed <= timeout_ns)
 
-    (waiting,) = repeat_while(any_of, look, constant(True, int1, pointer.shape))
+    def look(waiting: tensor, elapsed: tensor) -> list[tensor]:
+        seen = atomic_cas(pointer, expected, expected, sem, scope)
+        return [waiting & (seen != expected), elapsed + _POLL_NS]
+
+    waiting, _ = repeat_while(goes_on, look, constant(True, int1, pointer.shape), constant(0, int64))
     return ~waiting

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..base.errors import CompilationError
+from ..ir import floats
 from ..ir.dialects import arith, tt
 from . import dtypes
 from .building import emit, ir_type
@@ -36,16 +37,6 @@ def fits(number: float, element: dtype) -> bool:
     return not element.is_int() or element.get_int_min_value() <= number <= element.get_int_max_value()
 
 
-def _rounded(number: float, element: dtype) -> float:
-    """The nearest value of a standard float type."""
-    if number == 0 or not math.isfinite(number) or element == float64:
-        return number
-    exponent = max(math.frexp(number)[1] - 1, 1 - element.exponent_bias)
-    step = 2.0 ** (exponent - element.fp_mantissa_width)
-    nearest = round(abs(number) / step) * step
-    return math.copysign(nearest if nearest < 2.0 ** (element.exponent_bias + 1) else math.inf, number)
-
-
 def constant(number: Any, element: dtype, shape: Sequence[int] = ()) -> tensor:
     natural_type(number)
     if element.is_ptr():
@@ -56,7 +47,7 @@ def constant(number: Any, element: dtype, shape: Sequence[int] = ()) -> tensor:
         half = 1 << element.int_bitwidth - 1
         number = (int(number) + half) % (2 * half) - half
     elif element.is_standard_floating():
-        number = _rounded(float(number), element)
+        number = floats.rounded(float(number), element.ir)
     elif number == 0 and math.copysign(1, number) > 0:
         number = 0 if element == dtypes.float8e4b15 else 0.0
     else:

@@ -12,7 +12,7 @@ from ..ir.types import TensorDesc
 from . import memory
 from .block_pointers import integers, locate
 from .building import builder, emit
-from .casts import known_number, to_tensor
+from .casts import constant, known_number, to_tensor
 from .dtypes import block_type, checked_shape, dtype, in_memory, int32, int64, pointer_type
 from .shapes import arange
 from .values import Handle, tensor
@@ -54,7 +54,8 @@ class tensor_descriptor(Handle):
 
     @property
     def strides(self) -> tuple[tensor, ...]:
-        return tuple(self._field("stride", int64, axis) for axis in range(len(self.block_shape)))
+        outer = [self._field("stride", int64, axis) for axis in range(len(self.block_shape) - 1)]
+        return (*outer, constant(1, int64))
 
     def __repr__(self) -> str:
         return f"tensor_descriptor<{self.dtype}{list(self.block_shape)}>"

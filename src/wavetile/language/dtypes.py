@@ -6,13 +6,10 @@ import enum
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partialmethod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from ..base.errors import CompilationError
 from .compile_time import unwrap
-
-if TYPE_CHECKING:
-    from ..ir.types import Type
 
 TRITON_MAX_TENSOR_NUMEL = 1 << 20
 
@@ -116,7 +113,7 @@ class dtype:
         return element_ty
 
     @cached_property
-    def ir(self) -> Type:
+    def ir(self) -> Any:
         from ..ir import types
 
         name = _FLOATS[self.name][3] if self.is_floating() else None
@@ -160,7 +157,7 @@ class pointer_type(dtype):
         return self.const
 
     @cached_property
-    def ir(self) -> Type:
+    def ir(self) -> Any:
         from ..ir import types
 
         return types.Pointer(in_memory(self.element_ty).ir)
@@ -194,7 +191,7 @@ class block_type(dtype):
         return block_type(element_ty, self.shape)
 
     @cached_property
-    def ir(self) -> Type:
+    def ir(self) -> Any:
         from ..ir import types
 
         return types.Tile(self.shape, self.element_ty.ir)

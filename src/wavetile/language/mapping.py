@@ -23,7 +23,7 @@ from .values import tensor
 
 
 def map_elementwise(scalar_fn: Any, *args: Any, pack: int = 1) -> Any:
-    """With `pack`, the function takes that many elements of each argument, and returns as many of each result."""
+    """With `pack`, the function takes that many elements of each argument, and gives as many results."""
     tiles = broadcast_all(*args)
     if static_int(pack, "pack") < 1 or tiles[0].numel % pack:
         raise CompilationError(f"pack must divide the number of elements, {tiles[0].numel}")
@@ -117,7 +117,7 @@ class _Widening:
         body: Block,
         step: Value | None = None,
     ) -> list[Value]:
-        """`test` gives a condition and the body's arguments. With a `step`, the first of them is a counter."""
+        """`test` gives a condition and the body's arguments. With a `step`, the first is a counter."""
 
         def advance(live: tensor, *state: tensor) -> list[tensor]:
             current = [each.handle for each in state]

@@ -15,8 +15,8 @@ from .functions.trigonometric import cos, sin
 from .values import tensor
 
 __all__ = [
-    "abs", "ceil", "cos", "div_rn", "erf", "exp", "exp2", "fdiv", "floor", "fma", "log", "log2", "rsqrt", "sin",
-    "sqrt", "sqrt_rn", "umulhi",
+    "abs", "ceil", "cos", "div_rn", "erf", "exp", "exp2", "fdiv", "floor", "fma", "log", "log2", "rsqrt",
+    "sin", "sqrt", "sqrt_rn", "umulhi",
 ]  # fmt: skip
 
 

@@ -2,7 +2,7 @@
 
 Floats of every width order as their bits do. So narrowing a normal number is: subtract the difference of the
 biases from the exponent, add the rounding increment, and shift; a carry out of the mantissa lands in the
-exponent, where it belongs. As in Triton, a cast to fp8 saturates at the largest finite value, even from infinity.
+exponent, where it belongs. As in Triton, a cast to fp8 saturates, even from infinity.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ def expand_casts(module: Module, context: Context) -> None:
 
 
 def _widen(x: Term, to: Float) -> Term:
-    """Put the fields where a wider float has them; multiplying then corrects the bias, subnormals included."""
+    """Put the fields where a wider float has them. A product then corrects the bias, even of subnormals."""
     source, form, byte = x.element, _format(x.element), x.read_as(i8)
     if source is f8e5m2:
         half = (byte.resized(i16) << 8).read_as(f16)

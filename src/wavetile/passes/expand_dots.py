@@ -1,7 +1,7 @@
 """Dots that no instruction computes, rewritten into those that one does.
 
 - A scaled dot unpacks and scales its operands, and multiplies them as 16-bit floats.
-- tf32x3, bf16x3 and bf16x6 write each fp32 operand as a sum of narrow pieces, and add up the products that matter.
+- tf32x3, bf16x3 and bf16x6 write each fp32 operand as a sum of narrow pieces, and add their products.
 - fp8 operands that the target cannot multiply become fp16, which holds them exactly.
 """
 

@@ -81,8 +81,9 @@ for _real, _real_type in _FLOATS.items():
         for _mode, _rounding in _ROUNDINGS.items():
             FUNCTIONS[f"{_real}2{_whole}_{_mode}"] = _rounding_to(_whole_type, _rounding)
 
-_UNSUPPORTED = """cyl_bessel_i0 cyl_bessel_i1 double2hiint double2loint erfcinv erfcx hadd hiloint2double j0 j1 jn
-lgamma mul24 norm3d norm4d normcdf normcdfinv rcp64h remainder rhadd rnorm3d rnorm4d rsqrt_rn sad tgamma y0 y1 yn"""
+_UNSUPPORTED = """cyl_bessel_i0 cyl_bessel_i1 double2hiint double2loint erfcinv erfcx hadd hiloint2double j0
+j1 jn lgamma mul24 norm3d norm4d normcdf normcdfinv rcp64h remainder rhadd rnorm3d rnorm4d rsqrt_rn sad tgamma
+y0 y1 yn"""
 _SYMBOL_NAMES = {"fabs": "abs", "llabs": "abs", "fast_fdividef": "fast_dividef", "powi": "pow", "pown": "pow"}
 _SYMBOL_NAMES |= {"isfinite": "finitef", "mul64hi": "mulhi"}
 

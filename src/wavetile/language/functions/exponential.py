@@ -217,7 +217,7 @@ def sinh(x: tensor) -> tensor:
 def _log_of_double(x: tensor, smaller: tensor) -> tensor:
     """log1p(smaller), or log(2x) where `x` is so large that the two agree and `smaller` may overflow."""
     huge = x > 2.0**30
-    return log1p(where(huge, x, smaller)) + where(huge, float(LN2), x - x)
+    return log1p(where(huge, x - 1, smaller)) + where(huge, float(LN2), x - x)
 
 
 @real_function

@@ -23,7 +23,7 @@ def _window(exponent: tensor, mantissa_width: int, bias: int) -> list[tensor]:
     width = exponent.dtype.int_bitwidth
     starts = (bias + 1) // width
     ends = [(word + 1) * width - 2 - mantissa_width for word in range(starts + 3)]
-    words = [constant(TWO_OVER_PI >> 1280 - end, exponent.dtype) for end in ends]
+    words = [constant((TWO_OVER_PI >> 1280 - end) % 2**width, exponent.dtype) for end in ends]
     while starts := starts // 2:  # a barrel shifter, by whole words
         skip = exponent & starts * width != 0
         words = [where(skip, later, word) for word, later in zip(words, words[starts:], strict=False)]
