@@ -15,6 +15,7 @@ from .cases import Case
 from .check import Failure, check, optional_passes
 from .generate import generate
 from .model import Undefined
+from .planted import BUGS
 from .shrink import shrink
 
 
@@ -29,6 +30,9 @@ def parse_arguments():
     parser.add_argument("--cuda", action="store_true", help="run on the GPU, through PyTorch")
     parser.add_argument("--shrink", type=float, metavar="SECONDS", help="how long to spend on each failure")
     parser.add_argument("--save", type=Path, help="a folder for the failing cases")
+    parser.add_argument(
+        "--plant", choices=BUGS, help="put this bug into the compiler, and stop when it shows"
+    )
     return parser.parse_args()
 
 
@@ -42,6 +46,8 @@ def case_for(job, arguments):
 
 def work(pipe, arguments):
     """Each worker is a process of its own, so that a crash inside LLVM is just one more failure."""
+    if arguments.plant:
+        BUGS[arguments.plant]().start()
     while True:
         case = case_for(pipe.recv(), arguments)
         try:
@@ -67,8 +73,12 @@ class Worker:
 def main():
     arguments, start = parse_arguments(), time.monotonic()
     jobs = arguments.files or range(arguments.first, arguments.first + arguments.count)
-    jobs = itertools.takewhile(lambda _: time.monotonic() - start < arguments.seconds, jobs)
     outcomes, kinds = Counter(), Counter()
+
+    def goes_on(_):
+        return time.monotonic() - start < arguments.seconds and not (arguments.plant and kinds)
+
+    jobs = itertools.takewhile(goes_on, jobs)
     idle, busy = [Worker(arguments) for _ in range(arguments.jobs)], {}
     while True:
         while idle and (job := next(jobs, None)) is not None:

@@ -59,6 +59,7 @@ class _Writer:
         self.names = self.used = self.depth = self.barriers = 0
         self.largest = min(32 * 64 * case.options["num_warps"], 8192) >> chance.choice([0, 1, 2, 3])
         self.extents = [self.pick([1, 2, 4, 8, 16, 16, 32, 32, 64, 64, 128]) for _ in range(3)]
+        self.regular = self.odds(0.35)  # addresses as tidy as real kernels have, which take the fast paths
         scope, _ = case.model_scope(ARRAYS)
         self.scopes = [dict(scope) for _ in range(case.programs)]
 
@@ -100,7 +101,7 @@ class _Writer:
         if self.depth < 2:
             kinds += [self.loop] * 3 + [self.branch]
         if self.depth == 0:
-            kinds += [self.atomic, self.round_trip, self.update, self.dot_loop]
+            kinds += [self.atomic, self.round_trip, self.update] + [self.dot_loop] * 2
         self.pick(kinds)()
 
     # Names and operands.
@@ -165,11 +166,13 @@ class _Writer:
         )
 
     def positions(self, shape, axis, twisted=False):
-        extent, start = shape[axis], self.pick([0, 0, 0, 0, 3, 16]) if twisted else 0
+        extent, start = shape[axis], self.pick([0, 0, 0, 0, 3, 16]) if twisted and not self.regular else 0
         text = f"tl.arange({start}, {start + extent})"
-        if twisted and self.odds(0.4):
-            text = f"({self.scalar()} * {self.pick([extent, extent, 1, 4])} + {text})"
-        if twisted and self.odds(0.3):
+        if twisted and self.odds(0.5):
+            text = f"({self.scalar()} * {self.pick([extent, extent, extent, 1, 4])} + {text})"
+        if twisted and self.regular:
+            return self.pick([text] * 4 + [f"({text} % n)"]) + _placed_at([axis], len(shape))
+        if twisted and self.odds(0.5):
             twists = [
                 "% n",
                 "% m",
@@ -197,12 +200,14 @@ class _Writer:
         order = (
             self.chance.sample(range(len(shape)), len(shape)) if self.odds(0.35) else range(len(shape))[::-1]
         )
-        terms, stride = [], self.pick([1] * 9 + [2])
+        terms, stride = [], self.pick([1] * 9 + [2] * (not self.regular))
         for axis in order:
             factor = self.pick(["n", "m", "minus", "0"]) if twisted and self.odds(0.15) else stride
             factor = self.pick([1, 1, "one"]) if factor == 1 else factor
             terms.append(self.positions(shape, axis, twisted) + f" * {factor}" * (factor != 1))
-            stride = stride * shape[axis] + self.pick([0, 0, 0, 0, 1, 4, 8])
+            stride = stride * shape[axis] + self.pick(
+                [0, 0, 0, 16] if self.regular else [0, 0, 0, 0, 1, 4, 8]
+            )
         text = " + ".join(terms[::-1]) or "tl.program_id(0) * 0"
         if twisted and self.odds(0.5):
             text = f"{self.scalar()} * {self.pick([1, 16, 64])} + {text}"
@@ -234,7 +239,14 @@ class _Writer:
 
     def load(self, shape=None, dtype=None):
         shape, dtype = self.shape() if shape is None else shape, dtype or self.pick(COMMON)
-        at = self.offsets(shape, twisted=self.odds(0.6))[0]
+        at, base = self.offsets(shape, twisted=self.odds(0.6))[0], f"x_{dtype}"
+        if self.odds(0.4):  # under a name, what the analyses claim of it gets checked
+            self.emit(f"{(name := self.name())} = {at}")
+            at = name
+        if len(shape) == 2 and shape[1] >= 16 and not self.case.skew and self.odds(0.15):
+            return self.described(shape, dtype)
+        if shape and self.odds(0.04):
+            base = f"tl.where({self.condition(shape)}, {base}, {base} + 80)"
         indices = [
             each
             for each in self.variables
@@ -243,7 +255,14 @@ class _Writer:
         if indices and self.odds(0.3):
             index = self.pick(indices)
             at += f" + ({index} % 8){_placed(index.shape, shape)} * {self.pick([1, 64])}"
-        return self.let(f"tl.load(x_{dtype} + {at}{self.mask(shape, other=True)})", shape, dtype)
+        return self.let(f"tl.load({base} + {at}{self.mask(shape, other=True)})", shape, dtype)
+
+    def described(self, shape, dtype):
+        """A load through a tensor descriptor, which gives zeros outside the tensor."""
+        tensor = f"[{self.pick(['m', 'n', 40])}, {self.pick(['m', 64, 100])}], [{self.pick([16, 144])}, 1]"
+        corner = f"[{self.scalar()} * {self.pick([1, 8])}, {self.pick([0, 16, 'tl.program_id(0) * 32'])}]"
+        descriptor = f"tl.make_tensor_descriptor(x_{dtype}, {tensor}, {list(shape)})"
+        return self.let(f"{descriptor}.load({corner})", shape, dtype)
 
     def region(self, shape, shared=False):
         """Offsets into output memory that nothing else uses; other programs' too, if `shared`."""
@@ -462,7 +481,23 @@ class _Writer:
             for pointer in pointers:
                 self.emit(f"{pointer} += {self.pick([k, k, 64, 1, 'minus', 'n'])}")
 
-        self.nested(self.for_header(), [], body, least=0)
+        def chained():
+            """As in attention: a result is reduced along its rows, and becomes the next A."""
+            keys = self.load((*batch, k, k), types[0])
+            zeros = f"tl.full({shapes[0]}, 0, tl.{types[1]})"
+            score = self.let(self.product(query, keys, zeros, types), shapes[0], types[1])
+            peak = self.let(
+                f"tl.max({score}, {len(batch) + 1}, keep_dims=True).to(tl.{types[1]})",
+                (*batch, m, 1),
+                types[1],
+            )
+            weight = self.let(f"tl.where({self.condition(score.shape)}, {score} - {peak}, 1)", *score[1:])
+            a, scaled = f"{self.small(weight)}.to(tl.{types[0]})", f"{acc} + {peak}"
+            self.emit(f"{acc} = {self.product(a, self.load(shapes[1], types[0]), scaled, types)}")
+
+        if is_chained := self.odds(0.35):
+            query = self.load(shapes[0], types[0])
+        self.nested(self.for_header(), [], chained if is_chained else body, least=0)
 
     # Control flow.
 

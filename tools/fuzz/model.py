@@ -185,6 +185,19 @@ def store(pointer, value, mask=None):
     pointer.memory.data[at] = pointer.spread(value)[live]
 
 
+class make_tensor_descriptor:
+    def __init__(self, base, shape, strides, block_shape):
+        require(base.at % 16 == 0, "a misaligned tensor")
+        self.base, self.axes = base, list(zip(shape, strides, block_shape, strict=True))
+
+    def load(self, corner):
+        pointer, inside = self.base, full((), True, int1)
+        for axis, (start, (extent, stride, length)) in enumerate(zip(corner, self.axes, strict=True)):
+            at = reshape(arange(0, length) + start, (-1, *[1] * (len(corner) - axis - 1)))
+            pointer, inside = pointer + at * stride, inside & (at >= 0) & (at < extent)
+        return load(pointer, inside, 0)
+
+
 def _atomic(ufunc):
     """The generator gives each atomic a region that nothing else touches."""
 
@@ -228,6 +241,8 @@ def counted(*bounds, num_stages=None):
 
 def where(condition, x, y):
     require(condition.dtype == int1, "a condition that is not boolean")
+    if isinstance(x, Pointer):
+        return Pointer(x.memory, np.where(condition.data, x.at, y.at))
     return Tile(np.where(condition.data, *(each.data for each in _pair(x, y))))
 
 

@@ -1,0 +1,35 @@
+"""Bugs to plant in the compiler, to show that the fuzzer can find such things."""
+
+from unittest import mock
+
+from wavetile.analysis import axes
+from wavetile.layout import Layout
+from wavetile.passes import place_barriers
+
+
+def negative_remainders(real=axes.remainder):
+    """The analysis takes `x % n` to count up even where `x` may be negative."""
+    return mock.patch.object(axes, "remainder", lambda a, b, floors: real(a, b, True))
+
+
+def loose_masks(real=axes.less):
+    """It takes a comparison to be constant over twice as many elements as it is."""
+
+    def less(*args):
+        axis = real(*args)
+        return axis._replace(constancy=2 * axis.constancy)
+
+    return mock.patch.object(axes, "less", less)
+
+
+def forgotten_copies(real=Layout.copy_mask):
+    """A layout overlooks one of the thread bits that only make copies."""
+    return mock.patch.object(Layout, "copy_mask", lambda layout: real(layout) & real(layout) - 1)
+
+
+def early_overwrites(real=place_barriers._clash):
+    """No barrier keeps a write from overtaking an earlier read."""
+    return mock.patch.object(place_barriers, "_clash", lambda first, then: first.writes and real(first, then))
+
+
+BUGS = {bug.__name__: bug for bug in (negative_remainders, loose_masks, forgotten_copies, early_overwrites)}
