@@ -23,7 +23,7 @@ import wavetile
 import wavetile.language as tl
 from wavetile import emulator
 from wavetile.cli.selftest_kernels import CHECKS
-from wavetile.runtime import devices, hip, jit
+from wavetile.runtime import devices, hip, memo
 
 from ..runtime.kernels import fresh, put, scale
 
@@ -169,6 +169,14 @@ def test_repeated_launches_are_quick_and_never_take_the_wrong_code(card, monkeyp
     assert len(slow) == 1  # for the float that has to be rounded to infinity
 
 
+def test_new_sizes_get_the_code_that_a_slow_launch_would(card):
+    kernel, x = fresh(scale), card.put(np.arange(600, dtype=np.float32))
+    for n in (300, 300, 300, 301, 302, 304, 512, 1, 0, -16, 2**31, 7):
+        out, grid = card.put(np.zeros(600, np.float32)), (1 + (n > 256),)
+        assert kernel[grid](x, out, 2.0, n, BLOCK=256) is kernel.warmup(x, out, 2.0, n, BLOCK=256, grid=grid)
+        assert_array_equal(out.array, np.where(np.arange(600) < min(n, 512), x.array * 2, 0))
+
+
 def test_equal_constants_of_other_types_are_other_kernels(card):
     @wavetile.jit
     def bits(out, VALUE: tl.constexpr):
@@ -208,13 +216,13 @@ def test_prints_and_assertions(card, capsys):
 
 def test_a_million_launches_leak_nothing(card, monkeypatch):
     c_void_p.in_dll(card.library, "on_launch").value = None
-    monkeypatch.setattr(jit, "_MEMO_LIMIT", 8)
+    monkeypatch.setattr(memo, "LIMIT", 8)
     monkeypatch.setattr(sys.modules["torch"]._C, "_cuda_getDevice", int)
     kernel, out = fresh(put), card.put(np.zeros(1, np.int32))
 
     def blocks_after(count, first):
         for n in range(count):
-            kernel[(1,)](out, first + n // 100)  # a new value now and then, which goes the slow way
+            kernel[(1,)](out, first + n // 100)  # a new value now and then, which needs a new launcher
         gc.collect()
         return sys.getallocatedblocks()
 

@@ -203,7 +203,7 @@ def test_a_bug_in_the_compiler_is_reported_with_a_file_that_reproduces_it(monkey
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with monkeypatch.context() as planted:
         planted.setattr("wavetile.targets.compiler.compile_module", lambda *_: 1 / 0)
-        with pytest.raises(CompilationError, match="ZeroDivisionError.* our bug") as caught:
+        with pytest.raises(CompilationError, match=r"ZeroDivisionError.* our bug") as caught:
             fresh(put)[(1,)](X.copy(), 3.0)
     (report,) = tmp_path.iterdir()
     assert str(report) in str(caught.value) and wavetile.compile(report).name == "put"

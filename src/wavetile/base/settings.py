@@ -12,7 +12,7 @@ NVIDIA_TARGETS = ("sm_90", "sm_80")
 TARGETS = AMD_TARGETS + NVIDIA_TARGETS
 
 
-def _flag(name: str) -> bool:
+def flag(name: str) -> bool:
     return os.environ.get(name, "").lower() not in ("", "0", "false", "no", "off")
 
 
@@ -28,27 +28,32 @@ def target() -> str:
 
 
 def sanitize() -> bool:
-    return _flag("WAVETILE_SANITIZE")
+    return flag("WAVETILE_SANITIZE")
 
 
 def binding_hints() -> bool:
     """Take `num_warps` and `num_stages` as given, so that a report describes the launch as it was written."""
-    return _flag("WAVETILE_BINDING_HINTS") or sanitize()
+    return flag("WAVETILE_BINDING_HINTS") or sanitize()
 
 
 def verify() -> bool:
     """Verify the IR after every pass."""
-    return _flag("WAVETILE_VERIFY")
+    return flag("WAVETILE_VERIFY")
 
 
 def debug() -> bool:
     """Compile `tl.device_assert`, under Triton's own switch."""
-    return _flag("TRITON_DEBUG")
+    return flag("TRITON_DEBUG")
+
+
+def dot_precision() -> str | None:
+    """How fp32 dots multiply where the kernel does not say, under Triton's own switch."""
+    return os.environ.get("TRITON_F32_DEFAULT")
 
 
 def check_all_configs() -> bool:
     """Make autotuning on the emulator run every configuration, and not only the first that fits."""
-    return _flag("WAVETILE_CHECK_CONFIGS")
+    return flag("WAVETILE_CHECK_CONFIGS")
 
 
 def cache_dir() -> Path:

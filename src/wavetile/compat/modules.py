@@ -54,10 +54,8 @@ FACADES: dict[str, dict[str, str]] = {
     "triton.backends.compiler": _from("wavetile.base.gpu_target", "GPUTarget"),
     "triton.compiler": _COMPILER,
     "triton.compiler.compiler": _COMPILER,
-    "triton.compiler.errors": {
-        name: f"{_ERRORS}:CompilationError"
-        for name in ("CompilationError", "CompileTimeAssertionFailure", "UnsupportedLanguageConstruct")
-    },
+    "triton.compiler.errors": _from(_ERRORS, "CompilationError", "CompileTimeAssertionFailure")
+    | {"UnsupportedLanguageConstruct": f"{_ERRORS}:CompilationError"},
     "triton.errors": _TRITON_ERROR,
     "triton.experimental": {},
     "triton.knobs": _from(

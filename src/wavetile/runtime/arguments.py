@@ -12,7 +12,7 @@ from __future__ import annotations
 import functools
 import numbers
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from wavetile.base import dtypes
@@ -50,7 +50,7 @@ class KernelParam(NamedTuple):
         spelling = re.sub(r"^\w+\.", "", getattr(param.annotation, "__name__", None) or str(param.annotation))
         dtype = None if "*" in spelling else dtypes.lookup(_PYTHON_TYPES.get(spelling, spelling))
         flags = (num in names or param.name in names for names in (unspecialised, unaligned))
-        return KernelParam(num, *param, dtype and dtype.name, *flags)  # type: ignore[arg-type]
+        return KernelParam(num, *param, dtype and dtype.name, *flags)
 
 
 class DescriptorValue(int):
@@ -75,7 +75,7 @@ def _is_numpy_scalar(value: Any) -> bool:
     return any(kind.__name__ == "generic" and kind.__module__ == "numpy" for kind in type(value).__mro__)
 
 
-def exact(value: Any) -> Hashable:
+def exact(value: Any) -> Any:
     """A key that tells apart what `==` does not: 1 from True and 1.0, and 0.0 from -0.0."""
     kind = type(value)
     if kind is float:

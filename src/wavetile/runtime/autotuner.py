@@ -10,14 +10,13 @@ The attributes of these classes are Triton's, since libraries subclass them.
 from __future__ import annotations
 
 import math
-import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from wavetile.base import settings
-from wavetile.base.errors import CompilationError, OutOfResources
+from wavetile.base.errors import CompilationError, CompileTimeAssertionFailure, OutOfResources
 from wavetile.base.source import Describer
 
 from . import cache, devices, memory
@@ -25,7 +24,7 @@ from .errors import LaunchError
 from .jit import JITFunction, KernelInterface, Request
 from .tensors import unwrapped
 
-_UNFIT = (OutOfResources,)  # these rule out a configuration, not the kernel
+_UNFIT = (OutOfResources, CompileTimeAssertionFailure)  # these rule out a configuration, not the kernel
 _RESULTS_VERSION = 1
 
 
@@ -134,7 +133,7 @@ class Autotuner(Wrapper):
         self.configs_top_k = pruning.get("top_k", 1.0)
         self.num_warmups, self.num_reps, self.use_cuda_graph = warmup, rep, use_cuda_graph
         self.do_bench = do_bench or self._default_bench
-        self.cache_results = cache_results or bool(os.environ.get("TRITON_CACHE_AUTOTUNING"))
+        self.cache_results = cache_results or settings.flag("TRITON_CACHE_AUTOTUNING")
         self.cache: dict[tuple[Any, ...], Config] = {}
         self.configs_timings: dict[Config, Any] = {}
         self.nargs: dict[str, Any] = {}
@@ -276,7 +275,7 @@ class Autotuner(Wrapper):
         self.configs_timings = dict(zip(configs, timings, strict=True))
         best = min(configs, key=self.configs_timings.__getitem__)
         self.pre_hook(self.named(args, self._with(best, kwargs)), reset_only=True)
-        if os.environ.get("TRITON_PRINT_AUTOTUNING") == "1":
+        if settings.flag("TRITON_PRINT_AUTOTUNING"):
             print(f"Autotuning `{self.__name__}` for {key} chose {best}")
         return best
 
@@ -344,9 +343,8 @@ def autotune(
     cache_results: bool = False,
 ) -> Callable[[Any], Autotuner]:
     """Choose among `configs` for each new value of the arguments that `key` names, and each new type."""
-    hooks = reset_to_zero, restore_value, pre_hook, post_hook
-    timing = warmup, rep, use_cuda_graph, do_bench, cache_results
-    return lambda fn: Autotuner(fn, fn.arg_names, configs, key, *hooks, prune_configs_by, *timing)
+    options = dict(locals())  # the signature is spelt out because libraries inspect it
+    return lambda fn: Autotuner(fn, fn.arg_names, **options)
 
 
 def heuristics(values: Mapping[str, Callable[[dict[str, Any]], Any]]) -> Callable[[Any], Heuristics]:

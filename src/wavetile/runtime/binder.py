@@ -2,8 +2,8 @@
 
 Specialising a call, answering the compiler's questions and finding the code take tens of microseconds, but
 depend on little: the types, the integers, the low bits of the addresses and the grid. The binder builds a key
-of just those, with no loop and no call of ours, and looks up a launcher that an earlier, slow launch left
-behind. For `def scale(x, BLOCK: tl.constexpr)` it is, in outline:
+of just those, with no loop and no call of ours, and looks a launcher up in a `Memo`.
+For `def scale(x, BLOCK: tl.constexpr)` it is, in outline:
 
     def scale(grid, /, x=MISSING, BLOCK=MISSING, *extra, num_warps=None, **options):
         if (t0 := type(x)) in tensor_types:
@@ -43,7 +43,7 @@ _RUN_TIME = """
         else:
             $v{n} = {name}
             $k{n} = None if $t{n} is $float else {name}"""
-_STORAGE = ", {name}.storage_offset() == 0, {name}.untyped_storage().nbytes() >> 31"
+_STORAGE = " + 4096 * ({name}.storage_offset() > 0) + 8192 * ({name}.untyped_storage().nbytes() >> 31 > 0)"
 _COMPILE_TIME = """
         $k{n} = {name} if ($t{n} := $type({name})) in $plain else $exact({name})"""
 _BINDER = """

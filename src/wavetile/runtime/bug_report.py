@@ -36,6 +36,6 @@ def blaming_ourselves(build: Callable[[], Module], circumstances: str) -> Iterat
             file.writelines(f"// {line}\n" for line in account.splitlines())
             file.write(ir.to_text(module, locations=True))
         raise CompilationError(
-            f"Wavetile failed on this kernel with {error!r}. That is our bug: please report it, with {file.name}",
+            f"compiling failed with {error!r}. That is our bug: please report it with {file.name}",
             module.kernel.loc,
         ) from error

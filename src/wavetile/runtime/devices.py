@@ -23,7 +23,7 @@ def target_name(target: str | GPUTarget) -> str:
     arch = getattr(target, "arch", target)
     if isinstance(arch, int):
         arch = "sm_80" if arch > 80 and arch != 90 else f"sm_{arch}"
-    return settings.check_target(arch)
+    return settings.check_target(str(arch))
 
 
 class Program:

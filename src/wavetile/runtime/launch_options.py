@@ -31,6 +31,8 @@ def parse_options(kernel: str, keywords: Mapping[str, Any]) -> Options:
         given["binding_hints"] = True  # programs that wait for each other must not share a block
     if settings.sanitize():
         given["sanitize"] = True
+    if "default_dot_input_precision" in Options._fields and (precision := settings.dot_precision()):
+        given.setdefault("default_dot_input_precision", precision)
     if settings.debug() or given.get("sanitize"):
         given["debug"] = True
 

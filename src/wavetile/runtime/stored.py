@@ -41,7 +41,7 @@ def binary_from_json(fields: dict[str, Any]) -> Binary:
         for stage, code in fields["asm"].items()
     }
     binary.parameters = [
-        Parameter(*(tuple(item) if isinstance(item, list) else item for item in parameter))
+        Parameter._make(tuple(item) if isinstance(item, list) else item for item in parameter)
         for parameter in fields["parameters"]
     ]
     binary.notes = [Note(kind, location_from_json(loc), *rest) for kind, loc, *rest in fields["notes"]]

@@ -1,0 +1,59 @@
+"""The launchers that a kernel's binder looks up, and how one is made for sizes that it has not seen.
+
+A key is `(grid, type, value, type, value, ..., options...)`, with a pair for each parameter. For a tensor,
+the value is its device and the low bits of its address, which is all that `Questions` may ask about. So a key
+is enough to answer them. Keys that differ only in their grids, and in integers of the same class, specialise
+alike, and are one `Family`. A slow launch registers its family; after that, no member goes the slow way.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from bisect import bisect
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .devices import Device
+from .launch_options import parse_grid
+from .variants import Variants
+
+LIMIT = 4096  # a program whose sizes never repeat must not leak
+# Where an integer's type changes, or it is 1.
+_BOUNDS = (-(2**63), -(2**31), 0, 1, 2, 2**31, 2**32, 2**63, 2**64)
+
+
+class Family(NamedTuple):
+    variants: Variants
+    device: Device
+    places: tuple[int, ...]  # the parameter that each run-time argument comes from
+
+
+class Memo(dict[Any, Any]):
+    def __init__(self, run_time: Sequence[int]) -> None:
+        """`run_time` numbers the parameters whose integers matter to specialisation only by their class."""
+        self._slots = [2 + 2 * place for place in run_time]
+        self._families: dict[Any, Family] = {}
+
+    def _family_key(self, key: tuple[Any, ...]) -> tuple[Any, ...]:
+        coarse = [None, *key[1:]]
+        for slot in self._slots:
+            if key[slot - 1] is int:
+                coarse[slot] = 2 * bisect(_BOUNDS, key[slot]) + (key[slot] % 16 == 0)
+        return tuple(coarse)
+
+    def register(self, key: tuple[Any, ...], family: Family) -> None:
+        with contextlib.suppress(TypeError):  # an option's value cannot be hashed
+            self._families[self._family_key(key)] = family
+
+    def __missing__(self, key: tuple[Any, ...]) -> Any:
+        variants, device, places = self._families[self._family_key(key)]
+        # A grid of anything but integers, such as tensors, could change and still be the same key.
+        if all(type(count) is int and count for count in key[0]):
+            grid, values = parse_grid(key[0], dict), [key[2 + 2 * place] or 0 for place in places]
+            kernel = variants.kernel(variants.answer(values, grid))
+            if launcher := kernel.program(device).shortcut(grid, values, places, kernel):
+                if len(self) >= LIMIT:
+                    self.clear()
+                self[key] = launcher
+                return launcher
+        raise KeyError(key)
