@@ -43,6 +43,11 @@ def test_the_forms_of_a_grid(grid):
     assert kernel.n_regs > 0 and kernel.n_spills == 0 and kernel.metadata.target.arch == "gfx942"
 
 
+def test_repr_names_the_code():
+    kernel = fresh(put, repr=lambda given: f"put {given.signature['out']} é{given.constants['value']}")
+    assert kernel[(1,)](X.copy(), 1).name == "put__fp32__1"
+
+
 def test_empty_grids_and_arrays_do_nothing():
     out = np.zeros_like(X)
     scale[(0,)](X, out, 2.0, 100)

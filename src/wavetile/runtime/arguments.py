@@ -100,6 +100,18 @@ def flattened(arguments: Sequence[Argument]) -> list[Scalar | Pointer | Descript
     return found
 
 
+def spelling(argument: Argument) -> Any:
+    """Its type as Triton's signatures write it."""
+    match argument:
+        case Constant():
+            return "constexpr"
+        case Group(items):
+            return tuple(map(spelling, items))
+        case Descriptor(dtype, block_shape):
+            return f"tensordesc<{dtype}{list(block_shape)}>"
+    return "*" * isinstance(argument, Pointer) + argument.dtype
+
+
 def integer_range(dtype: str) -> range:
     bits = dtypes.DTYPES[dtype].bits
     signed = dtype[0] == "i" and bits > 1

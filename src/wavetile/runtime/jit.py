@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterable, Sequence
-from types import GenericAlias, MethodType, ModuleType
+from types import GenericAlias, MethodType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wavetile.base import settings
@@ -15,7 +16,7 @@ from wavetile.base.signature import Argument, Constant, Group
 from wavetile.base.source import Describer, KernelSource, Read
 
 from . import binder, devices, recording
-from .arguments import PLAIN, Call, KernelParam, exact
+from .arguments import PLAIN, Call, KernelParam, exact, spelling
 from .compiled import CompiledKernel
 from .devices import Device
 from .errors import LaunchError
@@ -69,11 +70,12 @@ class JITFunction(KernelSource, KernelInterface):
         repr: Callable[..., str] | None = None,
         launch_metadata: Callable[..., Any] | None = None,
     ) -> None:
-        """`version`, `noinline`, `repr` and `launch_metadata` are Triton's, and change nothing here."""
+        """`version`, `noinline` and `launch_metadata` are Triton's, and change nothing here."""
         super().__init__(fn)
         self.do_not_specialize = list(do_not_specialize or ())
         self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
         self.debug, self.noinline, self.launch_metadata = debug, noinline, launch_metadata
+        self._repr = repr
         self.__globals__ = self._function.__globals__
         self.pre_run_hooks: list[Callable[..., Any]] = []
         self._forget()
@@ -143,7 +145,7 @@ class JITFunction(KernelSource, KernelInterface):
         key = tuple(map(_key, arguments)), options, target
         if key not in self._variants:
             describer = Describer()
-            identity = describer.describe((self, self.src, arguments))
+            identity = describer.describe((self, self.src, self._symbol(arguments), arguments))
             self._watch(describer.reads)
             build = functools.partial(self.generate, arguments, options, target)
             relaunch = functools.partial(self._launch_compiled, arguments)
@@ -153,7 +155,19 @@ class JITFunction(KernelSource, KernelInterface):
     def generate(self, arguments: tuple[Argument, ...], options: Options, target: str) -> Module:
         from wavetile.frontend import generate
 
-        return generate(self, arguments, options, target)
+        module = generate(self, arguments, options, target)
+        module.kernel.symbol = self._symbol(arguments)
+        return module
+
+    def _symbol(self, arguments: tuple[Argument, ...]) -> str:
+        """The name that profilers show, which `repr` may build from the specialisation. PTX wants ASCII."""
+        name = self.name
+        if self._repr:
+            named = dict(zip(self.arg_names, arguments, strict=True))
+            constants = {key: each.value for key, each in named.items() if isinstance(each, Constant)}
+            signature = {key: spelling(each) for key, each in named.items()}
+            name = self._repr(SimpleNamespace(constants=constants, signature=signature))
+        return re.sub(r"\W|^(?=\d|_?$)", "_", name, flags=re.ASCII)
 
     def _forget(self) -> None:
         """Start afresh, since the source or a global has changed."""
