@@ -6,9 +6,12 @@ import sys
 
 import pytest
 
+import wavetile.language as tl
 from wavetile import CompilationError, frontend, ir
 from wavetile.base.options import Options
 from wavetile.base.signature import Pointer, Scalar
+from wavetile.base.source import Describer
+from wavetile.language.extra import libdevice
 
 HEADER = """\
 import wavetile, wavetile.language as tl
@@ -116,3 +119,8 @@ def test_importing_the_language_loads_no_compiler():
     script = "import sys, wavetile.language as tl; tl.constexpr, tl.float32, tl.tensor; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not {"numpy", "wavetile.ir"} & set(loaded.split())
+
+
+def test_different_functions_have_different_cache_keys():
+    functions = {*libdevice.FUNCTIONS.values(), *(getattr(tl, name) for name in tl.__all__)}
+    assert len({Describer().describe(each) for each in functions}) == len(functions)

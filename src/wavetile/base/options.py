@@ -18,4 +18,5 @@ class Options(NamedTuple):
     waves_per_eu: int = 0
     matrix_instr_nonkdim: int = 0
     kpack: int = 1
+    default_dot_input_precision: str | None = None  # None: tf32 on NVIDIA, ieee on AMD
     skip_passes: tuple[str, ...] = ()  # optional passes to leave out, to find a miscompile

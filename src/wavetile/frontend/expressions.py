@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import builtins
-import difflib
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
@@ -49,7 +48,7 @@ def _isinstance(value: Any, kinds: Any) -> bool:
 def _type_of(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple_type([_type_of(each) for each in value], getattr(value, "_fields", None))
-    return value.type if isinstance(value, Handle) else constexpr_type(value)
+    return getattr(value, "type", None) or constexpr_type(value)
 
 
 def attribute(owner: Any, name: str, *default: Any) -> Any:
@@ -140,8 +139,8 @@ class Expressions:
     def bind(self, target: ast.expr, value: Any, convert: Callable[[str, Any], Any] | None = None) -> None:
         if isinstance(target, ast.Name):
             value = self.variables[target.id] = convert(target.id, value) if convert else value
-            for each in handles(value):
-                each.handle.name = each.handle.name or target.id
+            for held in handles(value):
+                held.handle.name = held.handle.name or target.id
             return
         self.at(target)
         if not isinstance(target, ast.Tuple | ast.List):
@@ -171,6 +170,8 @@ class Expressions:
             return unwrap(self.scope[name])
         if name in BUILTINS:
             return BUILTINS[name]
+        import difflib
+
         self.at(node)
         similar = difflib.get_close_matches(name, [*self.variables, *self.scope], 1)
         raise CompilationError(
@@ -273,7 +274,7 @@ class Expressions:
 
     def on_Call(self, node: ast.Call, discarded: bool = False) -> Any:
         function, args = self.evaluate(node.func), self.evaluate_all(node.args)
-        keywords = {}
+        keywords: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             keywords.update({keyword.arg: value} if keyword.arg else value)

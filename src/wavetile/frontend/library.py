@@ -16,7 +16,7 @@ from ..language.values import tensor
 from .kernel import building
 
 _BY_FLOAT = {each.ir: each for each in map(dtypes.dtype, dtypes.dtype.STANDARD_FP_TYPES)}
-_NAMES = {math.PowF: "pow", arith.RemF: "fmod"}
+_NAMES: dict[type[Op], str] = {math.PowF: "pow", arith.RemF: "fmod"}
 
 
 def expand_library(module: Module) -> None:

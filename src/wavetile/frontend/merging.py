@@ -10,8 +10,9 @@ from typing import Any
 
 from ..ir import Block, Value
 from ..ir.dialects import scf, tt
+from ..language.arithmetic import unify
 from ..language.building import builder, fresh
-from ..language.casts import constant, fits, natural_type, to_tensor
+from ..language.casts import constant, fits, natural_type
 from ..language.dtypes import int32, int64, pointer_type
 from ..language.values import Handle, map_handles, parts, tensor, with_parts
 
@@ -34,7 +35,9 @@ def is_number(value: Any) -> bool:
 
 
 def same_constant(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) and not isinstance(a, Handle) and parts(a) is None and a == b)
+    if a is b or type(a) is not type(b) or isinstance(a, Handle) or parts(a) is not None:
+        return a is b
+    return repr(a) == repr(b) if isinstance(a, float) else a == b  # 0.0 and -0.0 differ
 
 
 def paired_parts(a: Any, b: Any) -> list[tuple[Any, Any]]:
@@ -82,11 +85,7 @@ class Junction:
         if isinstance(a, bool) and isinstance(b, bool):
             return self.condition if a else ~self.condition
         if is_number(a) and is_number(b):
-            a, b = (
-                (to_tensor(a), b)
-                if natural_type(a).kind().value > natural_type(b).kind().value
-                else (a, to_tensor(b))
-            )
+            a, b = unify(a, b)
         if isinstance(a, Handle):
             return self._result(a, with_type_of(a, b))
         if isinstance(b, Handle):

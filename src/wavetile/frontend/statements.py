@@ -71,7 +71,10 @@ class Statements(Expressions):
 
         def skip() -> None:
             self.variables = UNUSED
-            self.exit = Exit(*(True if each is pending.taken else each for each in pending[:3]), *pending[3:])
+            stopped, returned = (
+                flag is pending.taken or flag for flag in (pending.stopped, pending.returned)
+            )
+            self.exit = pending._replace(taken=True, stopped=stopped, returned=returned)
 
         self.branch(node, ~pending.taken, stay, skip)
 

@@ -67,7 +67,7 @@ def _binary(name: str, x: Any, y: Any, signed: Binary, unsigned: Binary, real: B
     if x.dtype.is_int():
         return emit((signed if x.dtype.is_int_signed() else unsigned)(x.handle, y.handle), x.dtype)
     if real is None:
-        raise CompilationError(f"`{name}` needs integers, not {x.dtype}")
+        raise CompilationError(f"invalid operands of type {x.dtype}: `{name}` needs integers")
     if x.dtype.is_fp8():  # nothing computes in 8 bits
         return emit(real(x.to(float32).handle, y.to(float32).handle), float32).to(x.dtype)
     return emit(real(x.handle, y.handle), x.dtype)

@@ -38,8 +38,7 @@ def device_print(prefix: Any = "", *args: Any, hex: bool = False) -> None:
 
 def device_assert(cond: Any, msg: Any = "", mask: Any = None) -> None:
     """Compiled only with `debug=True` or under the sanitiser."""
-    options = builder().options
-    if options.debug or options.sanitize:
+    if builder().options.debug:
         holds = cond.to(int1) if isinstance(cond, tensor) else to_tensor(bool(cond))
         if mask is not None:
             holds |= ~to_tensor(mask).to(int1)

@@ -77,8 +77,8 @@ def dot(
 
     if input_precision is not None and allow_tf32 is not None:
         raise CompilationError("give `input_precision` or `allow_tf32`, not both")
-    tf32 = builder().is_nvidia if allow_tf32 is None else allow_tf32
-    default = "tf32" if tf32 else "ieee"
+    default = "tf32" if (builder().is_nvidia if allow_tf32 is None else allow_tf32) else "ieee"
+    input_precision = input_precision or builder().options.default_dot_input_precision
     precision = choice(
         "the input precision", input_precision and input_precision.lower(), _PRECISIONS, default
     )

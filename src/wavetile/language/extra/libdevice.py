@@ -80,6 +80,10 @@ for _real, _real_type in _FLOATS.items():
         FUNCTIONS[f"{_whole}2{_real}_rn"] = _converting_to(_real_type)
         for _mode, _rounding in _ROUNDINGS.items():
             FUNCTIONS[f"{_real}2{_whole}_{_mode}"] = _rounding_to(_whole_type, _rounding)
+for _name, _function in FUNCTIONS.items():
+    if _function.__name__ == "<lambda>":
+        native.named(_function, _name, __name__)
+__all__ = list(FUNCTIONS)
 
 _UNSUPPORTED = """cyl_bessel_i0 cyl_bessel_i1 double2hiint double2loint erfcinv erfcx hadd hiloint2double j0
 j1 jn lgamma mul24 norm3d norm4d normcdf normcdfinv rcp64h remainder rhadd rnorm3d rnorm4d rsqrt_rn sad tgamma

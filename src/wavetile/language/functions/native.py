@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 from ...base.errors import CompilationError
@@ -17,10 +16,16 @@ from ..values import tensor
 Function = Callable[..., tensor]
 
 
+def named(function: Function, name: str, module: str) -> Function:
+    """The cache tells our functions apart by name, so one that a factory makes needs its own."""
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = module
+    return function
+
+
 def real_function(function: Function) -> Function:
     """Give `function` operands of one shape, all fp32 or all fp64. Narrower floats are computed in fp32."""
 
-    @wraps(function)
     def widened(*args: Any) -> tensor:
         operands = unify(*args)
         element = operands[0].dtype
@@ -32,15 +37,14 @@ def real_function(function: Function) -> Function:
         result = function(*(each.to(wide) for each in operands))
         return result.to(element) if result.dtype == wide else result
 
-    return widened
+    return named(widened, function.__name__, function.__module__)
 
 
 def instruction(name: str, op: Any) -> Function:
     def function(*operands: tensor) -> tensor:
         return emit(op(*(each.handle for each in operands)), operands[0].dtype)
 
-    function.__name__ = function.__qualname__ = name
-    return real_function(function)
+    return real_function(named(function, name, __name__))
 
 
 floor, ceil = instruction("floor", math.Floor), instruction("ceil", math.Ceil)
