@@ -23,7 +23,7 @@ _MOST_FACTORS = 3
 
 
 class Term(NamedTuple):
-    """`tile * factors * scale`, over all the integers. The factors are scalars; a uniform term has no tile."""
+    """`tile * factors * scale`, over all the integers. Factors are scalars; a uniform term has no tile."""
 
     tile: Value | None
     factors: tuple[Value, ...] = ()

@@ -109,7 +109,7 @@ def bit_or(a: Axis, b: Axis) -> Axis:
 
 
 def less(a: Axis, b: Axis, bound: int | None) -> Axis:
-    """`a < b` changes only where `a` reaches `b`. If `a` is the constant `bound`, also where `b` passes it."""
+    """`a < b` changes only where `a` reaches `b` or, if `a` is the constant `bound`, where `b` passes it."""
     passing = 1 if bound is None else min(b.aligned, power_of_two_in(bound + 1))
     return Axis(1, 1, max(min(a.constancy, b.constancy), _between_multiples(a, b), passing))
 
@@ -123,7 +123,7 @@ def either(a: Axis, b: Axis, unit: int = 1, choice: int = ANY) -> Axis:
 
 
 def hinted(a: Axis, length: int, unit: int, contiguity: int, divisibility: int, constancy: int) -> Axis:
-    """Take the user's word. `tl.multiple_of` speaks of the start of each group that the user sees counting up."""
+    """Take the user's word. `tl.multiple_of` speaks of the start of each group that seems to count up."""
     group = max(a.contiguity, min(contiguity, length))
     if contiguity == 1 and a.apparent and group < length:
         # Their groups may be longer than those that we can prove, and an aligned start rules out a wrap.

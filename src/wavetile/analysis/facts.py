@@ -87,10 +87,9 @@ class Facts:
 
     def _define(self, value: Value, known: Known) -> None:
         for assumption in self._assumed.get(value, ()):
-            other = assumption.other
-            is_at_hand = other in self._known or isinstance(other.op, arith.Constant)
-            if assumption.predicate == "true" or (is_at_hand and other is not value):
-                known = assumption.narrow(known, self.range(other) if is_at_hand else intervals.TRUE)
+            other, number = assumption.other, arith.constant_of(assumption.other)
+            bound = self._known.get(other, unknown(other.type)).range if number is None else (number, number)
+            known = assumption.narrow(known, bound)
         low, high = known.range
         self._known[value] = exactly(low, value.type) if low == high else known
 
@@ -188,7 +187,7 @@ class Facts:
         return [self._carried[arg] for arg in args]
 
     def _come_round(self, arg: Value, init: Value, last: Value, bound: Interval | None) -> None:
-        """Weaken `arg` to cover the next iteration. `bound` is its range, if counting the iterations gives one."""
+        """Weaken `arg` to cover the next iteration. `bound` is its range, if `Induction` found one."""
         assert self._round is not None
         self.sources[arg] = [init, last]
         if self._round == _ROUNDS_BEFORE_GIVING_UP:

@@ -1,8 +1,8 @@
 """Whether a kernel may count on which thread does what.
 
-Between barriers, nothing orders the accesses of two threads. A program that reads what it writes through other
-pointers has a race, yet works in practice with the warps that its author chose. So passes that deal the work
-out afresh leave such a kernel alone.
+Between barriers, nothing orders the accesses of two threads. A program that reads what it writes through
+other pointers has a race, yet works in practice with the warps that its author chose. So passes that deal the
+work out afresh leave such a kernel alone.
 """
 
 from __future__ import annotations

@@ -1,13 +1,13 @@
 """How wide a global access can be, and what keeps it from being wider.
 
-A vector of n elements needs three things of each group of n: the addresses count up, the first is a multiple of
-the vector's size, and the mask is the same throughout. To learn why one fails, state it as a goal and push it
-back through the ops. For `x + pid * width + arange`, with vectors of 8 halves:
+A vector of n elements needs three things of each group of n: the addresses count up, the first is a multiple
+of the vector's size, and the mask is the same throughout. To learn why one fails, state it as a goal and push
+it back through the ops. For `x + pid * width + arange`, with vectors of 8 halves:
 
     the pointer is a multiple of 16  ->  the offset is a multiple of 8  ->  `width` is a multiple of 8
 
-A goal that the facts already meet is dropped, and one that can be pushed no further is a `Limit`. Reports print
-the most telling limit, and `specialize` asks a launch about those that are arguments.
+A goal that the facts already meet is dropped, and one that can be pushed no further is a `Limit`. Reports
+print the most telling limit, and `specialize` asks a launch about those that are arguments.
 """
 
 from __future__ import annotations

@@ -105,7 +105,7 @@ def maximum(a: Interval, b: Interval, bits: int = 0) -> Interval:
 
 def shift_left(a: Interval, b: Interval, bits: int) -> Interval:
     if not contains((0, bits - 1), b):
-        return -1 << bits, 1 << bits  # anything, and not free of wrap
+        return multiply(a, (0, 1 << bits - 1))  # hardware masks the count, or gives zero
     return multiply(a, (1 << b[0], 1 << b[1]))
 
 

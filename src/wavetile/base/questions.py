@@ -1,8 +1,8 @@
 """What the compiler would like to know of a launch, as plain data that a cache can store.
 
-The kernel's index arithmetic is copied into a little program of `steps`, which runs on intervals: an argument is
-one value, a program id is all those of the grid, and a loop's index is all that it takes. Each step refers to
-earlier ones by position:
+The kernel's index arithmetic is copied into a little program of `steps`, which runs on intervals: an argument
+is one value, a program id is all those of the grid, and a loop's index is all that it takes. Each step refers
+to earlier ones by position:
 
     ["argument", index, bits]          ["constant", low, high]
     ["program", axis]                  ["programs", axis]
@@ -49,7 +49,7 @@ class Questions:
             return answers
         if answers != tuple(row[2] if row[0] == "multiple" else 1 for row in self.questions):
             raise CompilationError(
-                "this IR was specialised for other arguments or another grid, and would be wrong for this launch: "
+                "this IR was specialised for other arguments or another grid, and would be wrong here: "
                 "compile from the kernel's source or its ttir instead"
             )
         return ()

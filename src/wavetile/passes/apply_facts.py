@@ -1,4 +1,4 @@
-"""Spends what is known of ranges: decided comparisons become constants, and divisions lose their sign handling.
+"""Spends what is known of ranges: decided comparisons become constants, and divisions become unsigned.
 
 Each op is replaced where it stands and keeps its result, so no use has to change.
 """
@@ -34,7 +34,7 @@ def apply_facts(module: Module, context: Context) -> None:
 
 
 def _promises(block: Block) -> list[Value]:
-    """What the block's `tl.assume`s are made of. These are known to hold only while they are there to be read."""
+    """What the block's `tl.assume`s are made of. Folding these would erase the promise."""
     stated = [each for each in assumptions(block) if each.predicate == "true"]
     remainders = [each.value.op.lhs for each in stated if isinstance(each.value.op, arith.CmpI)]
     return [each.value for each in stated] + [

@@ -1,8 +1,8 @@
 """For the sanitiser: asserts that no address in use comes from narrow arithmetic that overflowed.
 
 `x + pid * stride` is the commonest bug on tensors over 2 GiB. Each offset that may wrap is computed a second
-time, in 64 bits, and each pointer gets a flag that says whether any offset on the way to it came out different.
-An access asserts that the flag is clear wherever its mask is set.
+time, in 64 bits, and each pointer gets a flag that says whether any offset on the way to it came out
+different. An access asserts that the flag is clear wherever its mask is set.
 
 So terms may overflow if their sum is right, and masked-off elements may hold anything. Bitwise ops and
 remainders take their operands as they are, since hashes wrap on purpose.

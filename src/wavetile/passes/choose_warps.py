@@ -1,8 +1,8 @@
 """Improves on `num_warps` where it is far off, for kernels without dots.
 
-Any number of warps computes the same tiles, so the choice is about registers and bytes in flight. A thread that
-holds too much spills, and one with less than a full vector to move wastes the memory system. Near misses are left
-alone: the user may have tuned them.
+Any number of warps computes the same tiles, so the choice is about registers and bytes in flight. A thread
+that holds too much spills, and one with less than a full vector to move wastes the memory system. Near misses
+are left alone: the user may have tuned them.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ def choose_warps(module: Module, context: Context) -> None:
 
 
 def _data(ops: list[Op]) -> dict[Value, float]:
-    """The registers that each tile of data takes in a whole block. Indices and masks are recomputed instead."""
+    """The registers that each tile of data takes in a whole block. Indices and masks are recomputed."""
     sizes: dict[Value, float] = {}
     loaded: set[Value] = set()
     for op in ops:

@@ -14,7 +14,7 @@ _MOST_COPIES = 256  # the factor is a hint, and beyond this it only costs compil
 
 
 def unroll(loop: scf.For) -> tuple[list[Op], list[Value]]:
-    """A loop that runs several iterations at a time, then one for those left over. Returns ops and results."""
+    """A loop that runs several iterations at a time, then one for the rest. Returns ops and results."""
     factor = min(loop.attrs.pop(UNROLL), _MOST_COPIES)
     code, type = Builder(loc=loop.loc), loop.index.type
     stride = code(arith.MulI(loop.step, code.constant(factor, type)))

@@ -1,14 +1,13 @@
 """The local rewrites of `simplify`. Each is right with and without layouts.
 
-Besides folding constants and identities, they move arithmetic ahead of the splats and broadcasts that feed it,
-so that it is done once for each distinct value: `splat(a) * splat(b)` becomes `splat(a * b)`.
+Besides folding constants and identities, they move arithmetic ahead of the splats and broadcasts that feed
+it, so that it is done once for each distinct value: `splat(a) * splat(b)` becomes `splat(a * b)`.
 """
 
 from __future__ import annotations
 
 import math
 import operator
-import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -17,8 +16,9 @@ from ..base import intervals
 from ..ir import Op, Value
 from ..ir.dialects import arith, llvm, tt, ttg
 from ..ir.dialects.arith import Constant, constant_of
+from ..ir.floats import rounded
 from ..ir.rewrite import Replacement, Rules
-from ..ir.types import Float, Type, byte_size, f16, f32, f64
+from ..ir.types import Type, byte_size
 
 rules = Rules()
 
@@ -107,7 +107,6 @@ def _same_step(a: Type, b: Type) -> bool:
     return hasattr(b.scalar, "pointee") and byte_size(a.scalar.pointee) == byte_size(b.scalar.pointee)
 
 
-_PACKINGS = {f16: "e", f32: "f", f64: "d"}
 _FLOAT_MATHS: dict[type[Op], Callable[..., float]] = {
     arith.AddF: operator.add,
     arith.SubF: operator.sub,
@@ -119,34 +118,25 @@ _FLOAT_MATHS: dict[type[Op], Callable[..., float]] = {
 }
 
 
-def _rounded(number: float, type: Float) -> float:
-    return struct.unpack(_PACKINGS[type], struct.pack(_PACKINGS[type], number))[0]
-
-
 @rules.rule(*_FLOAT_MATHS)
 def fold_floats(op: Op) -> Replacement:
+    """A double has over twice the digits of any narrower float, so rounding through it does no harm."""
     numbers = [constant_of(operand) for operand in op.operands]
     if isinstance(op, arith.MulF | arith.DivF) and numbers[1] == 1:
         return op.lhs
     source, type = op.operands[0].type.scalar, op.result.type
-    if None in numbers or any(math.isnan(number) for number in numbers):
+    if None in numbers or type.scalar.bits < 16 or (isinstance(op, arith.DivF) and numbers[1] == 0):
         return None
-    if isinstance(op, arith.ExtF | arith.TruncF) and numbers[0] in (0, 1, -1, math.inf, -math.inf):
-        return Constant(numbers[0], type=type)  # every format of 16 bits or more has these
-    if source not in _PACKINGS or type.scalar not in _PACKINGS:
-        return None
-    try:
-        exact = _FLOAT_MATHS[op.__class__](*(_rounded(number, source) for number in numbers))
-        return None if math.isnan(exact) else Constant(_rounded(exact, type.scalar), type=type)
-    except (OverflowError, ZeroDivisionError):  # Python refuses what the hardware will do
-        return None
+    exact = _FLOAT_MATHS[op.__class__](*(rounded(number, source) for number in numbers))
+    return None if math.isnan(exact) else Constant(rounded(exact, type.scalar), type=type)
 
 
 @rules.rule(arith.SIToFP)
-def fold_small_integer(op: arith.SIToFP) -> Replacement:
+def fold_integer_to_float(op: arith.SIToFP) -> Replacement:
     number, type = constant_of(op.src), op.result.type
-    is_exact = number is not None and abs(number) <= 2 << type.scalar.mantissa_bits
-    return Constant(float(number), type=type) if is_exact and op.src.type.scalar.bits > 1 else None
+    if number is None or abs(number) > 2**53 or op.src.type.scalar.bits == 1 or type.scalar.bits < 16:
+        return None
+    return Constant(rounded(float(number), type.scalar), type=type)
 
 
 @rules.rule(arith.Select)

@@ -1,12 +1,13 @@
 """Runs several programs in one block, when each has too little to do.
 
-A GPU starts only so many blocks a second, and a program that moves a few hundred bytes is over sooner than that.
-So block `b` takes the programs `b * P ... b * P + P - 1`: the program id becomes a tile of P, and every value that
-depends on it gains a leading axis of P. A row's softmax thus becomes the softmax of P rows, on axis 1.
+A GPU starts only so many blocks a second, and a program that moves a few hundred bytes is over sooner than
+that. So block `b` takes the programs `b * P ... b * P + P - 1`: the program id becomes a tile of P, and every
+value that depends on it gains a leading axis of P. A row's softmax thus becomes the softmax of P rows, on
+axis 1.
 
-The last block may have programs to spare. They repeat the grid's last program, so they load only what it loads and
-whatever is known of its values holds of theirs; only their stores are masked off. A branch that programs take
-differently, such as an early return, runs both ways with its accesses masked.
+The last block may have programs to spare. They repeat the grid's last program, so they load only what it
+loads and whatever is known of its values holds of theirs; only their stores are masked off. A branch that
+programs take differently, such as an early return, runs both ways with its accesses masked.
 
 Only kernels without loops are packed. A program that loops has plenty to do, and its grid may be small.
 """
@@ -52,7 +53,7 @@ def pack_programs(module: Module, context: Context) -> None:
     count = 1 << count.bit_length() - 1
     _Packer(function, count)
     message = (
-        f"{count} programs share each block of {_WARPS} warps, in place of one program on {module.num_warps}, "
+        f"{count} programs share each block of {_WARPS} warps, in place of one on {module.num_warps}, "
         f"because a program's largest access is only {max(accesses)} bytes"
     )
     context.note("hint", function.loc, message, programs_per_block=count, num_warps=_WARPS)
@@ -80,7 +81,7 @@ class _Packer:
         self.packed: dict[Value, Value] = {}  # each value that differs between programs, with its new axis
         self.programs = Value(i32, name="programs")
         function.body.args.append(self.programs)
-        function.arg_attrs.append({"wt.parameter": "grid:0:0", "wt.range": (1, 2**31 - 1)})
+        function.arg_attrs = [*function.arg_attrs, {"wt.parameter": "grid:0:0", "wt.range": (1, 2**31 - 1)}]
 
         code = self.code = Builder(loc=function.loc)
         exact = {"wt.no_wrap": True}

@@ -1,8 +1,8 @@
 """Folding, common subexpressions, loop-invariant code and constant branches in one walk; then dead code.
 
 The walk takes each op out of its block, offers it to the rules in `folds`, and puts down what is left. A pure
-op goes to the outermost block that has its operands, though never out of a branch. If an equal op already lies
-in a block around it, that one serves instead. So an invariant leaves any number of loops in one step.
+op goes to the outermost block that has its operands, though never out of a branch. If an equal op already
+lies in a block around it, that one serves instead. So an invariant leaves any number of loops in one step.
 
 An op that carries a user's hint is left as it is, since the hint describes that very value.
 """
@@ -118,7 +118,7 @@ class _Walk:
         return sink_views(op) if op.elementwise and op.pure else None
 
     def accumulate(self, op: arith.Binary) -> Op | None:
-        """`dot(a, b) + c` is `dot(a, b, c)`, unless the dot is needed anyway or limits its own accumulation."""
+        """`dot(a, b) + c` is `dot(a, b, c)`, unless the dot is needed anyway or limits its accumulation."""
         for product, addend in ((op.lhs, op.rhs), (op.rhs, op.lhs)):
             dot = product.op
             if not isinstance(dot, tt.Dot | tt.DotScaled) or self.uses[product] != 1:
@@ -162,7 +162,7 @@ class _Walk:
         return self.depth.get(value, depth) < depth
 
     def hoist_load(self, load: tt.Load, here: _Scope) -> bool:
-        """Whether the load can run once, ahead of its loop. If so, it is masked off for a loop that never runs."""
+        """Whether the load can run once, ahead of its loop. If so, mask it off in case that is empty."""
         loop, depth = here.owner, len(self.scopes) - 1
         if not isinstance(loop, scf.For) or not isinstance(load.ptr.type.scalar, Pointer):
             return False

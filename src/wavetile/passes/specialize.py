@@ -1,8 +1,8 @@
 """Asks each launch what the code alone cannot prove, and writes the answers into the IR.
 
-`col % N` counts up only if `col` is not negative, and that depends on the grid. Instead of assuming it, or testing
-it in the kernel, the launcher evaluates the index arithmetic on intervals, and each set of answers has its own
-variant of the kernel. So ask little, and ask what ordinary launches answer alike:
+`col % N` counts up only if `col` is not negative, and that depends on the grid. Instead of assuming it, or
+testing it in the kernel, the launcher evaluates the index arithmetic on intervals, and each set of answers
+has its own variant of the kernel. So ask little, and ask what ordinary launches answer alike:
 
 - Is an argument that narrows an access a multiple of 2, 4 or 8?
 - Does the arithmetic behind addresses, masks and loop bounds never wrap? Are its divisions of non-negative
@@ -19,6 +19,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ..analysis import ACCESSES, Facts
@@ -65,7 +66,7 @@ def specialize(module: Module, context: Context, answers: tuple[int, ...] | None
                 record(True)
                 relied_on.append((kind, step))
         guard = survey.program.questions(relied_on, is_guard=True)
-        module.attrs["wt.guard"] = json.dumps(guard.to_json(), separators=",:").replace('"', "'")
+        module.attrs["wt.guard"] = json.dumps(guard.to_json(), separators=(",", ":")).replace('"', "'")
     apply_facts(module, context)
 
 
@@ -105,10 +106,9 @@ class _Survey:
             self.ask_span(addresses.varying.get(op.result, ()), unit_of(op.result.type))
             if context.target.has_buffer_ops:  # their scalar offsets are unsigned
                 terms = (*addresses.uniform[op], *addresses.varying.get(op.result, ()))
-                for stride in [
-                    factor for term in terms for factor in term.factors if factor in self.arg_attrs
-                ]:
-                    self.ask_sign(stride)
+                for factor in (factor for term in terms for factor in term.factors):
+                    if factor in self.arg_attrs:
+                        self.ask_sign(factor)
 
     def within(self, step: int, choices: list[Interval], record: Callable[[Interval], None]) -> None:
         self.questions.append(_Question(("within", step, *(end for each in choices for end in each)), record))
@@ -175,7 +175,7 @@ class _Survey:
             least, most = intervals.whole(bound.type.scalar.bits)
             part = (last + 1) // (16 if last + 1 >= _VERY_LONG_TILE else 8)
             ends = [least - 1, *range(part, last, part), last, most]
-            self.ask_range(bound, [(low + 1, high) for low, high in zip(ends, ends[1:], strict=False)])
+            self.ask_range(bound, [(low + 1, high) for low, high in pairwise(ends)])
         elif self.facts.known(op.result).constant is None:
             self.ask_range(op.result, [intervals.TRUE])
 

@@ -1,12 +1,12 @@
-"""Rewrites each access's pointers as `addptr(splat(base), offsets)`, with all that is uniform in the scalar base.
+"""Rewrites each access's pointers as `addptr(splat(base), offsets)`, with all that is uniform in the base.
 
     for k in range(n):                          offsets = row[:, None] * stride + col[None, :]
         x = load(pointers)                      for k in range(n):
         pointers += BK                  ->          x = load(base + offsets)
                                                     base += BK
 
-A loop then carries one scalar instead of two registers an element, and the offsets are computed once. They are
-32 bits wide if their sum is known to fit, and carry its range, which is what buffer ops need.
+A loop then carries one scalar instead of two registers an element, and the offsets are computed once. They
+are 32 bits wide if their sum is known to fit, and carry its range, which is what buffer ops need.
 
 `analysis.addresses` finds the terms. Here every tile of pointers gets a scalar twin, its base, beside it; the
 accesses then change over, and the old tiles die.
@@ -147,7 +147,7 @@ class _Splitter:
         span, unit = self.span(terms), unit_of(old.type)
         is_buffer = self.context.target.has_buffer_ops and old in self.storage
         if is_buffer and not intervals.contains(wanted_spans(unit, self.context)[0], span):
-            # Whatever is accessed lies under 2 GiB past the tensor's start, so 32 bits give it however they wrap.
+            # What is accessed lies within 2 GiB of the tensor's start, so 32 bits give it, wrap or not.
             offsets, start = self.offsets(terms, old.type.shape, i32, {}), self.storage[old]
             if base is not start:
                 distance = code(arith.SubI(*(code(tt.PtrToInt(each, type=i64)) for each in (base, start))))
@@ -179,9 +179,10 @@ class _Splitter:
             if term.factors or term.scale != 1:
                 coefficient = code(tt.Splat(self.coefficient(term, type), type=value.type))
                 value = code(arith.MulI(value, coefficient, attrs=dict(proven)))
-            elif proven and not intervals.contains(proven["wt.range"], own := self.facts.range(term.tile)):
-                if term.tile.op and len(term.tile.op.results) == 1:
-                    term.tile.op.attrs["wt.range"] = intervals.intersect(own, proven["wt.range"])
+            elif proven and term.tile.op and len(term.tile.op.results) == 1:
+                own = self.facts.range(term.tile)
+                if (narrower := intervals.intersect(own, proven["wt.range"])) != own:
+                    term.tile.op.attrs["wt.range"] = narrower
             groups.setdefault((term.axes, value.type), []).append(value)
         return reduce(
             add, [self.spread(reduce(add, group), axes, shape) for (axes, _), group in groups.items()]

@@ -1,0 +1,168 @@
+"""Specialisation, packing, the choice of warps and the overflow check, as a user meets them."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import wavetile
+import wavetile.language as tl
+from wavetile import CompilationError, KernelFault
+
+
+def hints(compiled):
+    return [note.details for note in compiled.binary.notes if note.kind == "hint"]
+
+
+def narrowest(compiled):
+    return min(note.details["vector_bits"] for note in compiled.binary.notes if note.kind == "access")
+
+
+@wavetile.jit
+def rotate(x, out, n, shift, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + i, tl.load(x + n + (i + shift) % n), mask=i < n)
+
+
+def launch_rotate(n, shift, kernel=rotate):
+    x, out = np.arange(2 * n, dtype=np.int32), np.zeros(n, np.int32)
+    compiled = kernel[(wavetile.cdiv(n, 1024),)](x, out, n, shift, BLOCK=1024)
+    assert_array_equal(out, n + np.fmod(np.arange(n) + shift, n))
+    return compiled
+
+
+def test_a_launch_proves_the_sign_of_a_dividend():
+    assert narrowest(launch_rotate(2000, 32)) == 128
+    assert narrowest(launch_rotate(2000, -32)) == 32
+
+
+def test_a_sweep_compiles_few_variants_and_none_after_a_warm_up():
+    variants = {launch_rotate(n, 32) for n in range(2001, 2100, 3)}
+    assert len(variants) == 4  # a multiple of 1, 2, 4 or 16
+    x = np.zeros(8, np.int32)
+    assert rotate.compile(x, x, 2004, 32, BLOCK=1024) in variants
+
+
+def test_do_not_specialize_is_asked_nothing():
+    kernel = wavetile.jit(rotate.fn, do_not_specialize=["n", "shift"])
+    assert len({launch_rotate(n, shift, kernel) for n in (2001, 2004) for shift in (-5, 8)}) == 1
+
+
+def test_a_dump_refuses_a_launch_that_it_was_not_made_for(tmp_path):
+    dump = tmp_path / "rotate.ttgir"
+    dump.write_text(launch_rotate(2000, 32).asm["ttgir"])
+    x, out = np.arange(4096, dtype=np.int32), np.zeros(2048, np.int32)
+    wavetile.compile(dump)[(2,)](x, out, 2048, 16)
+    assert_array_equal(out, np.roll(x[2048:], -16))
+    with pytest.raises(CompilationError, match="specialised for other arguments"):
+        wavetile.compile(dump)[(2,)](x, out, 2048, -16)
+    dump.write_text(dump.read_text().replace("'addi'", "'__import__'"))
+    with pytest.raises(CompilationError, match="damaged"):
+        wavetile.compile(dump)[(2,)](x, out, 2048, 16)
+
+
+@wavetile.jit
+def row_sums(x, out, width, BLOCK: tl.constexpr):
+    col = tl.arange(0, BLOCK)
+    pointers, total = x + tl.program_id(0) * width + col, tl.zeros((BLOCK,), tl.int32)
+    for _ in range(0, width, BLOCK):
+        total += tl.load(pointers, mask=col < width, other=0)
+        pointers += BLOCK
+        col += BLOCK
+    tl.store(out + tl.program_id(0), tl.sum(total, 0))
+
+
+@pytest.mark.parametrize("width", [3072, 3088])
+def test_a_mask_that_is_always_true_goes(width):
+    x, out = np.arange(3 * width, dtype=np.int32).reshape(3, width), np.zeros(3, np.int32)
+    compiled = row_sums[(3,)](x, out, width, BLOCK=1024)
+    assert_array_equal(out, x.sum(1))
+    assert ("tensor<1024xi1" in compiled.asm["ttgir"] or "cmpi slt" in compiled.asm["ttgir"]) == (
+        width == 3088
+    )
+    assert "buffer_load_dwordx4" in compiled.asm["amdgcn"]
+
+
+@wavetile.jit
+def wraps_back(x, out):
+    i = tl.program_id(0) * 256 + tl.arange(0, 256)
+    row = i // 16
+    tl.store(out + i, tl.load(x + ((-(2**31) + i % 16) + row * 2**26), mask=row == 32, other=-1))
+
+
+def test_terms_may_overflow_if_their_sum_is_right(monkeypatch):
+    for sanitize in "01":
+        monkeypatch.setenv("WAVETILE_SANITIZE", sanitize)
+        x, out = np.arange(16, dtype=np.int32), np.zeros((64, 16), np.int32)
+        wraps_back[(4,)](x, out)
+        assert_array_equal(out, np.where(np.arange(64)[:, None] == 32, x, -1))
+
+
+@wavetile.jit
+def scaled_gather(x, rows, out):
+    i = tl.arange(0, 4)
+    row = tl.load(rows + i)
+    tl.store(out + i, tl.load(x + row * 2**30, mask=row >= 0))
+
+
+def test_the_sanitiser_reports_overflow_in_an_address_in_use(monkeypatch):
+    monkeypatch.setenv("WAVETILE_SANITIZE", "1")
+    x, out = np.ones(4, np.int32), np.zeros(4, np.int32)
+    scaled_gather[(1,)](x, np.array([0, -4, 0, 0], np.int32), out)
+    with pytest.raises(KernelFault, match="32-bit overflow") as fault:
+        scaled_gather[(1,)](x, np.array([0, 4, 0, 0], np.int32), out)  # 4 * 2^30 wraps to a valid 0
+    assert "row * 2**30" in fault.value.loc.excerpt()
+
+
+@wavetile.jit
+def normalise(x, out, skipped, width, BLOCK: tl.constexpr):
+    row, col = tl.program_id(0), tl.arange(0, BLOCK)
+    if tl.load(skipped + row) != 0:
+        return
+    values = tl.load(x + row * width + col, mask=col < width, other=0.0)
+    tl.store(out + row * width + col, values / tl.sum(values, 0) + tl.num_programs(0), mask=col < width)
+
+
+def launch_normalise(rows, width, **options):
+    x, skipped = (
+        np.random.default_rng(0).random((rows, width), np.float32),
+        np.arange(rows, dtype=np.int8) % 3,
+    )
+    out = np.zeros_like(x)
+    compiled = normalise[(rows,)](x, out, skipped, width, BLOCK=wavetile.next_power_of_2(width), **options)
+    assert_allclose(out, np.where(skipped[:, None], 0, x / x.sum(1, keepdims=True) + rows), rtol=1e-6)
+    return compiled
+
+
+@pytest.mark.parametrize("rows", [1, 32, 45])
+def test_small_programs_share_a_block(rows):
+    assert hints(launch_normalise(rows, 60, num_warps=1)) == [{"programs_per_block": 32, "num_warps": 4}]
+
+
+def test_binding_hints_are_kept(monkeypatch):
+    monkeypatch.setenv("WAVETILE_BINDING_HINTS", "1")
+    assert not hints(launch_normalise(5, 60, num_warps=1))
+
+
+@wavetile.jit
+def increment(x):
+    at = x + tl.program_id(0) * 64 + tl.arange(0, 64)
+    tl.store(at, tl.load(at) + 1)
+
+
+@wavetile.jit
+def reverse(x):
+    i = tl.arange(0, 64)
+    tl.store(x + tl.program_id(0) * 64 + 63 - i, tl.load(x + tl.program_id(0) * 64 + i))
+
+
+def test_updates_in_place_are_packed_only_through_the_same_pointers():
+    x = np.zeros((3, 64), np.int32)
+    assert hints(increment[(3,)](x, num_warps=1))
+    assert (x == 1).all()
+    assert not hints(reverse[(3,)](x, num_warps=1))
+
+
+def test_warps_are_raised_from_spilling_and_lowered_to_full_vectors():
+    assert hints(launch_normalise(2, 16384, num_warps=1)) == [{"num_warps": 2}]
+    assert hints(launch_normalise(2, 1024, num_warps=16)) == [{"num_warps": 4}]
+    assert not hints(launch_normalise(2, 4096, num_warps=8))
