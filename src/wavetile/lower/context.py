@@ -90,6 +90,9 @@ class Lowering(ABC):
         self.warp_size = module.warp_size
         self.code = Arithmetic(fold)
         self.float_flags = "contract" if context.options.enable_fp_fusion else ""
+        self.loaded_widths: dict[
+            Value, int | None
+        ] = {}  # of tiles that may still be on their way from memory
         self._regs: dict[Value, list[Value]] = {}
 
     @cached_property

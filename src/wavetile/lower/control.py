@@ -72,22 +72,27 @@ def trap(lw: Lowering, op: wt.Trap) -> None:
 
 
 # Values that cross the edge of a region go as a flat list of registers. Narrow elements go packed into
-# words, because LLVM would otherwise give each a register of its own.
+# words, because LLVM would otherwise give each a register of its own. But a loaded tile goes just as it
+# was loaded: to regroup it, the thread would have to wait for the load.
 
 
-def _is_packed(type: Type) -> bool:
-    if not isinstance(type, Tile):
-        return False
-    bits = register_type(type).bits
-    return bits in (8, 16) and bits * type.layout.registers >= 32
+def _packed(lw: Lowering, regs: list[Value], width: int | None) -> list[Value]:
+    code, bits = lw.code, regs[0].type.bits
+    if width and bits >= 8:
+        vectors = [regs[i : i + width] for i in range(0, len(regs), width)]
+        return [code.pack(code.to_words(vector) if bits < 32 else vector) for vector in vectors]
+    return code.to_words(regs) if bits in (8, 16) and bits * len(regs) >= 32 else regs
 
 
 def _flatten(lw: Lowering, values: Sequence[Value], like: Sequence[Value]) -> list[list[Value]]:
     """The registers of each value, in the order that its counterpart in `like` expects."""
     groups = []
     for value, receiver in zip(values, like, strict=True):
-        regs = lw.regs(value, receiver.type.layout if isinstance(receiver.type, Tile) else None)
-        groups.append(lw.code.to_words(regs) if _is_packed(receiver.type) else regs)
+        if isinstance(receiver.type, Tile):
+            width = lw.loaded_widths.setdefault(receiver, lw.loaded_widths.get(value))
+            groups.append(_packed(lw, lw.regs(value, receiver.type.layout), width))
+        else:
+            groups.append(lw.regs(value))
     return groups
 
 
@@ -95,9 +100,10 @@ def _receive(lw: Lowering, values: Sequence[Value], regs: Sequence[Value], group
     remaining = iter(regs)
     for value, group in zip(values, groups, strict=True):
         own = [next(remaining) for _ in group]
-        lw.define(
-            value, lw.code.from_words(own, register_type(value.type)) if _is_packed(value.type) else own
-        )
+        if isinstance(value.type, Tile):
+            own, element = [part for reg in own for part in lw.code.unpack(reg)], register_type(value.type)
+            own = own if own[0].type is element else lw.code.from_words(own, element)
+        lw.define(value, own)
 
 
 def _joined(groups: list[list[Value]]) -> list[Value]:

@@ -36,6 +36,7 @@ class Access:
 
     def gather(self, vectors: list[list[Value]], result: Value) -> list[Value]:
         regs = [reg for vector in vectors for reg in vector]
+        self.lw.loaded_widths[result] = self.width
         return Fragment(self.layout, regs).renamed(self.lw.layout(result.type)).regs
 
 

@@ -58,6 +58,9 @@ class Cdna(Backend):
     ) -> MatrixChoice | str:
         return mfma.choose(self.generation, dot, num_warps, options, chained)
 
+    def has_cast(self, op: Op) -> bool:
+        return maths.has_fp8_cast(self.generation, op)
+
     def operand_load(self, own: Blocked, reader: Layout, element_bits: int) -> Encoding:
         if self.generation == 3:
             return operands.transposing(own, reader, element_bits)

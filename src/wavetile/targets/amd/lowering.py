@@ -60,7 +60,6 @@ class AmdLowering(Lowering):
         target: Any = context.target
         self.generation: int = target.generation
         self.subgroup_chip = target.name
-        self.lds_bytes = module.attrs.get("ttg.shared", 0)
         self.splitter = Splitter(self.code, self.is_uniform)
         self.copies = any(isinstance(op, ttg.AsyncCopy | amdg.BufferLoadToLocal) for op in function.walk())
         self._uniform: dict[Value, bool] = {}
@@ -156,7 +155,7 @@ class AmdLowering(Lowering):
         return self.from_memory(loaded, element)
 
     def store(self, op: tt.Store, address: Value, mask: Value | None, values: list[Value]) -> None:
-        data = self.to_memory(values)
+        data = self.to_memory(values) if self.code.fold else self.code.pack(values)
         store = llvm.Store(data, address, byte_size(data.type), op.cache == "wt", op.cache == "cs")
         self.code.when(mask, lambda: self.code.emit(store))
 
@@ -210,13 +209,9 @@ class AmdLowering(Lowering):
             "uniform-work-group-size": "true",
             **{f"amdgpu-no-{name}": "" for name in _NEVER_READ + unread},
         }
-        # LLVM cannot see LDS that is given at launch, and would save registers for waves that do not fit.
-        least = -(-self.num_warps // _SIMDS)
-        blocks = self.context.target.shared_bytes // max(self.lds_bytes, 1)
-        most = max(min(blocks * self.num_warps // _SIMDS, _MOST_WAVES), least)
         if options.waves_per_eu > 0:
-            least = most = max(min(options.waves_per_eu, _MOST_WAVES), least)
-        kernel.attrs["amdgpu-waves-per-eu"] = f"{least},{most}"
+            waves = max(min(options.waves_per_eu, _MOST_WAVES), self.num_warps // _SIMDS)
+            kernel.attrs["amdgpu-waves-per-eu"] = f"{waves},{waves}"
         for attrs in kernel.arg_attrs:
             attrs["inreg"] = True  # preloaded into scalar registers, as far as those go
 

@@ -8,10 +8,11 @@ from typing import Any
 
 from ...ir import Op, Value
 from ...ir.dialects import arith, math, tt
-from ...ir.types import Vector, bf16, f16, f32, f64, i16, i32
+from ...ir.types import Vector, bf16, f8e4m3, f8e4m3fnuz, f16, f32, f64, i1, i8, i16, i32
 from ...lower.builder import number
 from ...lower.elementwise import convert_float, in_f32
 from .lowering import AmdLowering, rule
+from .mfma import FP8_NAMES
 
 # One instruction each, good to 1 ulp. They take subnormal numbers for zero, as Triton's do.
 _INSTRUCTIONS: dict[type[Op], str] = {
@@ -22,6 +23,7 @@ _INSTRUCTIONS: dict[type[Op], str] = {
     math.Log: "llvm.log2",  # LLVM scales a subnormal first, or its logarithm would be infinite
     math.Log2: "llvm.log2",
 }
+_LARGEST_FP8 = {f8e4m3: 448.0, f8e4m3fnuz: 240.0}  # and 57344 with five bits of exponent
 _HIGH_HALVES = 0x07060302  # for v_perm_b32: the top two bytes of each operand
 
 
@@ -96,8 +98,66 @@ def to_bf16(lw: AmdLowering, op: arith.Cast) -> Any:
         words.append(code.select(code.fcmp("ord", x, x), nearest, 0x7FFF0000))
     if len(words) == 1:
         return [code.bitcast(code.resize(code.lshr(words[0], 16), i16), bf16)]
-    pairs = [
-        code.pure_call("llvm.amdgcn.perm", [high, low, _HIGH_HALVES])
-        for low, high in zip(words[::2], words[1::2], strict=True)
-    ]
-    return [half for pair in pairs for half in code.unpack(code.bitcast(pair, Vector(2, bf16)))]
+    return [half for i in range(0, len(words), 2) for half in _high_halves(lw, *words[i : i + 2])]
+
+
+def _high_halves(lw: AmdLowering, first: Value, second: Value) -> list[Value]:
+    code = lw.code
+    pair = code.pure_call(
+        "llvm.amdgcn.perm", [code.bitcast(second, i32), code.bitcast(first, i32), _HIGH_HALVES]
+    )
+    return code.unpack(code.bitcast(pair, Vector(2, bf16)))
+
+
+def has_fp8_cast(generation: int, op: Any) -> bool:
+    """Each chip converts its own two fp8 types to and from f32, which holds any 16-bit float too."""
+    source, to = op.src.type.scalar, op.result.type.scalar
+    if source in FP8_NAMES[generation]:
+        return to in (f16, bf16, f32)
+    return to in FP8_NAMES[generation] and source in (f16, bf16, f32) and op.rounding != "rtz"
+
+
+@rule(tt.FpToFp)
+def cast_fp8(lw: AmdLowering, op: tt.FpToFp) -> Any:
+    """An instruction converts two elements, in either half of a word of four."""
+    if not has_fp8_cast(lw.generation, op):
+        return NotImplemented
+    source, to = op.src.type.scalar, op.result.type.scalar
+    regs = lw.regs(op.src, lw.layout(op.result.type))
+    padded = regs + regs[:1] * (-len(regs) % 4)
+    convert = _from_fp8 if source.bits == 8 else _to_fp8
+    fours = [convert(lw, padded[i : i + 4], source, to) for i in range(0, len(padded), 4)]
+    return [reg for four in fours for reg in four][: len(regs)]
+
+
+def _from_fp8(lw: AmdLowering, four: list[Value], source: Any, to: Any) -> list[Value]:
+    code, name = lw.code, FP8_NAMES[lw.generation][source]
+    (word,), regs = code.to_words(four), []
+    for half in (code.constant(0, i1), code.constant(1, i1)):
+        if lw.generation > 3 and to is not f32:
+            args = word, code.constant(1, f32), half
+            pair = code.pure_call(f"llvm.amdgcn.cvt.scalef32.pk.{to.name}.{name}", args, Vector(2, to))
+            regs += code.unpack(pair)
+            continue
+        wide = code.unpack(code.pure_call(f"llvm.amdgcn.cvt.pk.f32.{name}", [word, half], Vector(2, f32)))
+        if to is f16:  # exact, so the rounding does not matter
+            wide = code.unpack(code.pure_call("llvm.amdgcn.cvt.pkrtz", wide, Vector(2, f16)))
+        regs += _high_halves(lw, *wide) if to is bf16 else wide
+    return regs
+
+
+def _to_fp8(lw: AmdLowering, four: list[Value], source: Any, to: Any) -> list[Value]:
+    """The instruction overflows to NaN or infinity, where a cast has to saturate."""
+    code, name = lw.code, FP8_NAMES[lw.generation][to]
+    low, high = (code.constant(sign * _LARGEST_FP8.get(to, 57344.0), f32) for sign in (-1, 1))
+
+    def clamped(x: Value) -> Value:
+        if lw.generation > 3:
+            return code.pure_call("llvm.minimum", [code.pure_call("llvm.maximum", [x, low]), high])
+        return code.select(code.fcmp("ord", x, x), code.pure_call("llvm.amdgcn.fmed3", [x, low, high]), x)
+
+    word, wide = code.poison(i32), [clamped(convert_float(lw, x, f32)) for x in four]
+    for half in (0, 1):
+        args = *wide[2 * half : 2 * half + 2], word, code.constant(half, i1)
+        word = code.pure_call(f"llvm.amdgcn.cvt.pk.{name}.f32", args, i32)
+    return code.from_words([word], i8)
