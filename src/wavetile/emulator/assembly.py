@@ -12,7 +12,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..base.errors import Location, WavetileError
+from ..base.errors import Location, WavetileError, is_library
 from .state import EXEC, FIRST_VGPR, M0, SCC, SGPRS, VCC, VGPR_BYTES, VGPRS
 
 
@@ -120,7 +120,6 @@ def parse_instruction(text: str) -> Instruction:
 
 _DATA_BYTES = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
 _FRAME = re.compile(r"@\[ (.+?):(\d+)(?::(\d+))?(?= @\[| \])")
-_LIBRARY = re.compile(r"(^|[/\\])(triton|wavetile)[/\\]language[/\\]")
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
 
 
@@ -144,7 +143,8 @@ class Assembly:
     hidden_arguments: dict[str, int] = field(default_factory=dict)  # offsets among the kernel's arguments
 
     def setting(self, name: str, default: int = 0) -> int:
-        return self._evaluate(self.descriptor.get(name, str(default)))
+        text = self.descriptor.get(name)
+        return default if text is None else int(text) if text.isdigit() else self._evaluate(text)
 
     def _evaluate(self, text: str) -> int:
         """A kernel that calls functions gives its stack size as sums and maxima of theirs: we add them all."""
@@ -221,7 +221,7 @@ class _Reader:
         location = None
         for file, number, column in reversed(frames):
             path = self.files.get(file, file)
-            if location is not None and _LIBRARY.search(path):
+            if location is not None and is_library(path):
                 break  # inside `tl.sum`, say: the user's call is the line to name
             if number != "0":
                 location = Location(path, int(number), int(column) if column.isdigit() else 0, location)

@@ -279,6 +279,9 @@ class Value:
         zeros = f"{U32.llvm(lanes)} zeroinitializer"
         return self.code.emit(self.type, lanes, f"shufflevector {first}, {vector} poison, {zeros}")
 
+    def lane(self, index: Value) -> Value:
+        return self.code.emit(self.type, 1, f"extractelement {self}, {index}")
+
     def permuted(self, sources: Sequence[int]) -> Value:
         """Lane `n` of the result is lane `sources[n]` of this value."""
         order = self.code.vector(U32, sources)

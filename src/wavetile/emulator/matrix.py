@@ -68,14 +68,14 @@ class Shape(NamedTuple):
         return LANES * item + self.m * self.blocks * (k // run % groups)
 
 
-def _item(m: Machine, operand: int, index: int, name: str, target: str) -> Value:
+def _item(m: Machine, operand: int, index: Value, name: str, target: str) -> Value:
     if name == "f64":
         return m.read(operand, True, 64, row=2 * index).view(F64)
     if name in ("f32", "xf32"):  # xf32 keeps 10 bits of the mantissa
         return (m.read(operand, True, row=index) & (-1 if name == "f32" else 0xFFFFE000)).view(F32)
     width = 8 if name == "i8" else FORMATS[target][name].bits
-    row, start = divmod(index * width, 32)
-    bits = (m.read(operand, True, 64 if start + width > 32 else 32, row) >> start).to(U32)
+    start = index * width  # items of 6 bits may straddle two registers
+    bits = (m.read(operand, True, 64 if 32 % width else 32, start // 32) >> start % 32).to(U32)
     return bits.field(0, 8, signed=True) if name == "i8" else FORMATS[target][name].decode(bits)
 
 
@@ -92,14 +92,14 @@ def _multiply(
     for operand, matrix, name in ((1, a, names[0]), (2, b, names[1])):
         if not vectors[operand]:
             raise Unsupported("a constant as a factor of an MFMA")
-        for index in range(shape.depth):
+        for index in m.range(shape.depth):
             item = _item(m, operand, index, name, target)
             if not mixed and (cbsz, blgp)[operand - 1]:
                 lanes = [n % run + run * abid if matrix is a else _B_LANES[blgp](n) for n in range(LANES)]
                 item = item.permuted(lanes)
             matrix.at(LANES * index).store(-item if negated[operand - 1] else item)
     rows = type.bits // 32
-    for index in range(shape.results):
+    for index in m.range(shape.results):
         addend = m.read(3, vectors[3], type.bits, rows * index * vectors[3]).view(type)
         d.at(LANES * index).store((-addend if negated[2] else addend).spread(LANES))
     bytes_picked = [
@@ -132,9 +132,9 @@ def _multiply(
                 lane = m.constant(row.type, first // _SCALE_BLOCK * shape.m)
                 total += (part * scale(4, lane + row, 1) * scale(5, lane, shape.n)).to(F32)
         d.at(place).store(total)
-    for index in range(shape.results):
-        for row_number, dword in enumerate(dwords(d.lanes(LANES * index)), rows * index):
-            (m.register(0) + row_number * VGPR_BYTES).store(dword)
+    for index in m.range(shape.results):
+        for row_number, dword in enumerate(dwords(d.lanes(LANES * index))):
+            (m.register(0) + (rows * index + row_number) * VGPR_BYTES).store(dword)
     m.wave.mfmas += 1
     options.finish()
 

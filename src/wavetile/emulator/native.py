@@ -12,7 +12,7 @@ import functools
 import hashlib
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 
 import llvmlite.binding as llvm
 
@@ -37,7 +37,8 @@ def target_machine(triple: str, cpu: str = "", features: str = "") -> llvm.Targe
     return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, jit=True)
 
 
-def object_code(text: str, machine: llvm.TargetMachine) -> bytes:
+@contextlib.contextmanager
+def optimised(text: str, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
@@ -45,7 +46,7 @@ def object_code(text: str, machine: llvm.TargetMachine) -> bytes:
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-        return machine.emit_object(module)
+        yield module
 
 
 @functools.cache
@@ -72,7 +73,9 @@ def _cached_object(name: str, text: str) -> bytes:
         stored = path.read_bytes()
         if stored[:32] == hashlib.sha256(stored[32:]).digest():
             return stored[32:]
-    code = object_code(text.replace("@helper", f"@{name}"), _engine()[1])
+    machine = _engine()[1]
+    with optimised(text.replace("@helper", f"@{name}"), machine) as module:
+        code = machine.emit_object(module)
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(f".{os.getpid()}")

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import ctypes
 import enum
-from ctypes import Structure, c_uint8, c_uint16, c_uint32
+from ctypes import Structure, c_uint8, c_uint32
 
 from .lanes import BOOL, LANES, U8, U32, U64, Value, maximum, minimum, select
 from .state import Array, Machine, Queue, Status, View, Wave
@@ -32,6 +32,10 @@ class Access(enum.Flag):
 
 def _stored_byte(m: Machine, lane: Value, index: Value) -> Value:
     return (m.wave.data[lane + index // 4 * LANES] >> index * 8).to(U8)
+
+
+def _copy(layout: type[Structure], source: View, destination: View) -> None:
+    destination.address.store(source.address.load(U32, ctypes.sizeof(layout) // 4))
 
 
 class LdsTouch(Structure):
@@ -79,7 +83,7 @@ def watch_lds(m: Machine, access: Access, queue: Queue) -> None:
                 expect_ordered(write, True, lane, offset, both_atomic | (write.authors & my_bit != 0))
             if Access.WRITES not in access:
                 with m.when(reads[0].wave != me):
-                    reads[1].address.store(reads[0].address.load(U32, ctypes.sizeof(LdsTouch) // 4))
+                    _copy(LdsTouch, reads[0], reads[1])
                 record(reads[0])
                 continue
             same = (
@@ -107,7 +111,8 @@ class Touch(Structure):
         ("site", c_uint32),
         ("bytes", c_uint8),  # a bit for each byte touched
         ("atomic", c_uint8),
-        ("changed", c_uint16),
+        ("wrote", c_uint8),
+        ("changed", c_uint8),
     )
 
 
@@ -130,7 +135,7 @@ def watch_global(m: Machine, access: Access, lanes: int) -> None:
         mine = (touch.group == me) & (touch.time == now) & (touch.bytes != 0)
         touch.changed = changed | mine & (touch.changed != 0)
         touch.bytes = bytes | select(mine, touch.bytes, 0)
-        touch.group, touch.time, touch.site, touch.atomic = me, now, site, atomic
+        touch.group, touch.time, touch.site, touch.atomic, touch.wrote = me, now, site, atomic, writes
 
     for lane, address, length, span in spans_of_lanes(m, writes, lanes):
         with m.when(span.writes != 0):
@@ -153,9 +158,11 @@ def watch_global(m: Machine, access: Access, lanes: int) -> None:
                     with m.when(touch.bytes & bytes != 0):
                         races = unordered(touch) & (changed.get() if writes else touch.changed != 0)
                         races &= touch.atomic == 0 if atomic else races
-                        m.fault_if(
-                            races, Status.GLOBAL_RACE, lane, low, touch.site, touch.group, touch is write
-                        )
+                        m.fault_if(races, Status.GLOBAL_RACE, lane, low, touch.site, touch.group, touch.wrote)
+                if writes and atomic:
+                    # A plain store is kept among the reads, where the atomics of other programs will meet it.
+                    with m.when((write.bytes != 0) & (write.atomic == 0)):
+                        _copy(Touch, write, read)
                 if writes:
                     record(write, bytes, changed.get())
                 else:

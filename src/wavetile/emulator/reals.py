@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import struct
 from collections.abc import Callable
 
 from .alu import Meaning, define, define_packed
@@ -125,14 +126,14 @@ def two_over_pi(bits: int) -> int:
 
 def trig_preop(x: Value, segment: Value) -> Value:
     """53 bits of 2 / pi, from where they start to matter in reducing `x`."""
-    digits, words = two_over_pi(1201) << 15, 19
+    digits, code = (two_over_pi(1201) << 15).to_bytes(152, "big"), x.code
+    words = code.vector(U64, struct.unpack(">19Q", digits))
     skipped = (segment & 31) * 53 + maximum(exponent(x) - 1077, 0)
-
-    def word(index: Value) -> Value:
-        table = [(index == n, digits >> 64 * (words - 1 - n) & U64.highest) for n in range(words)]
-        return first_of(*table, otherwise=x.bits.like(0))
-
-    window = intrinsic("fshl", word(skipped >> 6), word((skipped >> 6) + 1), skipped.to(U64))
+    high, low = (code.variable(skipped.to(U64).like(0)) for _ in range(2))
+    for index in code.range(words.lanes):
+        high.set(select(skipped >> 6 == index.to(I32), words.lane(index), high.get()))
+        low.set(select((skipped >> 6) + 1 == index.to(I32), words.lane(index), low.get()))
+    window = intrinsic("fshl", high.get(), low.get(), skipped.to(U64))
     return ldexp((window >> 11).to(F64), (exponent(x) >= 1968).to(I32) * 128 - 53 - skipped)
 
 
@@ -262,8 +263,13 @@ def div_scale(x: Value, denominator: Value, numerator: Value) -> tuple[Value, Va
 
 def div_fmas(a: Value, b: Value, quotient: Value, rescale: Value) -> Value:
     scale = select(abs(quotient) >= 1, division_scale(a), quotient.like(1 / division_scale(a)))
-    rescaled = fma(a.to(F64), b.to(F64), quotient.to(F64)) * scale.to(F64)
-    return select(rescale, rescaled.to(a.type), fma(a, b, quotient))
+    plain = fma(a, b, quotient)
+    scaled = plain * scale
+    # The hardware rounds once. Where scaling to a denormal met a tie, what the first rounding lost breaks it.
+    lost, dropped = fma(a, b, quotient - plain), plain - scaled / scale
+    half_step = least_normal(a.type) * division_scale(a) / 2.0 ** (mantissa_bits(a.type) + 1)
+    too_near = (lost != 0) & (dropped == with_sign_of(half_step, lost))
+    return select(rescale, select(too_near, scaled + 2 * dropped * scale, scaled), plain)
 
 
 def div_fixup(quotient: Value, denominator: Value, numerator: Value) -> Value:

@@ -232,7 +232,7 @@ class Machine(Code):
         """The address of the register or constant that an operand of this step names."""
         return self.wave.address + self.operand(index).to(U64)
 
-    def read(self, index: int, vector: bool, bits: int = 32, row: int = 0) -> Value:
+    def read(self, index: int, vector: bool, bits: int = 32, row: Value | int = 0) -> Value:
         """32 or 64 bits of an operand, from its register number `row`. A scalar one has a single lane."""
         address = self.register(index) + row * (VGPR_BYTES if vector else 4)
         if not vector:
