@@ -34,7 +34,7 @@ def kernels(*args):
 def recorded(launch):
     with record() as recording:
         compiled = launch()
-    return compiled, kernel_report(compiled.binary, [each.counters for each in recording.kernels[compiled]])
+    return compiled, kernel_report(compiled.binary, recording.kernels[compiled])
 
 
 def accesses(report):
@@ -52,9 +52,9 @@ def copy(x, out, n, stride, BLOCK: tl.constexpr):
     ("n", "stride", "bits", "opcode", "culprit"),
     [
         (2048, 1, 128, "dwordx4", None),
-        (2044, 1, 64, "dwordx2", "`n`"),
-        (2047, 1, 16, "ushort", "`n`"),
-        (2048, 3, 16, "ushort", "`stride`"),
+        (2044, 1, 64, "dwordx2", "`n` is 2044"),
+        (2047, 1, 16, "ushort", "`n` is 2047"),
+        (2048, 3, 16, "ushort", "`stride` is 3"),
     ],
 )
 def test_widths_are_those_of_the_assembly(n, stride, bits, opcode, culprit):
@@ -100,7 +100,7 @@ def test_registers_and_lds_are_those_of_the_kernel_descriptor():
     sections = [struct.unpack_from("<I20xQ", elf, headers + 64 * i) for i in range(count)]
     descriptor = next(at for name, at in sections if elf.startswith(b".rodata", sections[names][1] + name))
     fixed_lds, rsrc1 = struct.unpack_from("<I44xI", elf, descriptor)
-    assert -(-report["vgprs"] // 8) == (rsrc1 & 63) + 1
+    assert compiled.n_regs == report["vgprs"] <= report["vgprs_allocated"] == 8 * ((rsrc1 & 63) + 1)
     assert report["lds_bytes"] == fixed_lds + compiled.metadata.shared
     buffers = [note for note in report["notes"] if note["kind"] == "shared"]
     assert max(note["offset"] + note["bytes"] for note in buffers) == report["lds_bytes"]

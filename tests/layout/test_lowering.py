@@ -61,16 +61,17 @@ class Program:
         moved = self.emit(f"ttg.convert_layout {self.values(shape, element, src)} {attribute} : {types}")
         self.expect(moved, shape, element, dst)
 
-    def run(self, folder):
-        body = "\n".join(self.lines)
+    def run(self, folder, target="gfx942", to_device=np.asarray):
+        body, lanes = "\n".join(self.lines), 64 if target.startswith("gfx") else 32
         (folder / "kernel.ttgir").write_text(
-            f"""module attributes {{"ttg.num-warps" = {WARPS} : i32, "ttg.threads-per-warp" = 64 : i32}} {{
+            f"""module attributes {{"ttg.num-warps" = {WARPS} : i32,
+                                  "ttg.threads-per-warp" = {lanes} : i32}} {{
             tt.func public @check(%data: !tt.ptr<i64> {{tt.divisibility = 16 : i32}}, %one: i32) {{
             {body}
             tt.return }} }}"""
         )
-        kernel = wavetile.compile(folder / "kernel.ttgir", target="gfx942")
-        kernel[(1,)](np.random.default_rng(0).integers(1 << 62, size=1 << 14), 1)
+        kernel = wavetile.compile(folder / "kernel.ttgir", target=target)
+        kernel[(1,)](to_device(np.random.default_rng(0).integers(1 << 62, size=1 << 14)), 1)
         return [note.details for note in kernel.binary.notes if note.kind == "conversion"]
 
 
@@ -88,10 +89,10 @@ def any_element(rng):
     return rng.choice(["i1", "i8", "i16", "i16", "i32", "i64", "!tt.ptr<i64>"])
 
 
-def small_pairs(rng, count):
+def small_pairs(rng, count, lanes=64):
     """Few registers a thread keep the kernels quick to compile."""
     while count:
-        shape, src, dst = random_layouts.pair(rng, warps=WARPS, most_bits=10, mixed=True)
+        shape, src, dst = random_layouts.pair(rng, lanes, WARPS, most_bits=10, mixed=True)
         if max(side.layout(shape).compact().registers for side in (src, dst)) <= 16:
             count -= 1
             yield shape, src, dst
@@ -109,22 +110,23 @@ def test_a_wrong_element_is_noticed(tmp_path):
         program.run(tmp_path)
 
 
-def test_random_pairs_of_layouts_convert(tmp_path, seed=0):
-    rng, program = random.Random(seed), Program()
+@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+def test_random_pairs_of_layouts_convert(tmp_path, target):
+    rng, program = random.Random(target), Program()
     for shape, src, dst in small_pairs(rng, 24):
         program.convert(shape, any_element(rng), src, dst)
-    assert {"shuffles", "shared"} <= {note["route"] for note in program.run(tmp_path)}
+    assert {"shuffles", "shared"} <= {note["route"] for note in program.run(tmp_path, target)}
 
 
-def test_padded_scratch_converts(tmp_path, seed=0):
-    rng, program = random.Random(seed), Program()
+def test_padded_scratch_converts(tmp_path):
+    rng, program = random.Random(0), Program()
     for shape, src, dst in small_pairs(rng, 10):
         program.convert(shape, any_element(rng), src, dst, "{amdgpu.use_padded_scratch_shmem}")
     assert "shared" in {note["route"] for note in program.run(tmp_path)}
 
 
-def test_a_conversion_takes_more_rounds_where_memory_is_short(tmp_path, seed=0):
-    rng, program = random.Random(seed), Program()
+def test_a_conversion_takes_more_rounds_where_memory_is_short(tmp_path):
+    rng, program = random.Random(0), Program()
     hog = memory((511, 128), "i8", SwizzledShared(1, 1, 1, (0,)))  # leaves 128 bytes
     buffer = program.emit(f"ttg.local_alloc : () -> {hog}")
     for shape, src, dst in small_pairs(rng, 8):
@@ -147,8 +149,8 @@ def any_shared(rng, shape):
     )
 
 
-def test_slots_slices_and_transposes_of_shared_memory(tmp_path, seed=0):
-    rng, program, shape = random.Random(seed), Program(), (16, 32)
+def test_slots_slices_and_transposes_of_shared_memory(tmp_path):
+    rng, program, shape = random.Random(0), Program(), (16, 32)
     for _ in range(6):
         element, shared = rng.choice(["i8", "i16", "i32"]), any_shared(rng, shape)
         writer, reader = (random_layouts.blocked(rng, 2, warps=WARPS) for _ in range(2))

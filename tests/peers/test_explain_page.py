@@ -103,7 +103,8 @@ def explain(*args):
     return json.loads(result.stdout)["kernels"]
 
 
-def test_tritons_code_and_its_dump_are_explained_by_source_line(tmp_path):
+def test_tritons_code_and_its_dump_are_explained_by_source_line(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))  # its cache would keep an earlier file's name
     script = tmp_path / "thirds.py"
     script.write_text(SCRIPT)
     ours, theirs = explain("--versus", "triton", script)

@@ -111,7 +111,7 @@ def gather(
             f"no kernel named {min(missing)!r} was compiled, only: {', '.join(sorted(compiled))}"
         )
     return [
-        kernel_report(kernel.binary, [launch.counters for launch in launches], compiler)
+        kernel_report(kernel.binary, launches, compiler)
         for kernel, launches in recording.kernels.items()
         if not names or kernel.binary.name in names
     ], status

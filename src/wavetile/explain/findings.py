@@ -21,9 +21,10 @@ Json = dict[str, Any]
 
 def findings(report: Json) -> list[Json]:
     found = sorted(_findings(report), key=lambda finding: -finding[0])
+    notes = {id(note): index for index, note in enumerate(report["notes"])}
     return [
-        {"kind": kind, "file": where["file"], "line": where["line"], "message": message}
-        for _, kind, where, message in found
+        {"kind": kind, "file": at["file"], "line": at["line"], "message": message, "note": notes.get(id(at))}
+        for _, kind, at, message in found
     ]
 
 
@@ -33,15 +34,16 @@ def line_shares(report: Json) -> dict[tuple[str, int], float]:
     return {(line["file"], line["line"]): line[key] / total for line in report["lines"]}
 
 
-def describe(note: Json) -> str:
-    """A note's message, with the figures that the code adds to it."""
+def describe(note: Json, brief: bool = False) -> str:
+    """A note's message, with the figures that the code adds to it. A `brief` one gives no reason."""
     if note["kind"] != "access":
-        return note["message"]
+        return f"changes layout {note['how']}" if brief and "how" in note else note["message"]
+    message = f"{note['vector_bits'] // 8} bytes a lane" if brief else note["message"]
     facts = list(note["instructions"])
     if note["used_share"] is not None:
         what = "bytes fetched" if note["direction"] == "load" else "cache lines touched"
         facts.append(f"uses {note['used_share']:.0%} of the {what}")
-    return f"{note['direction']}: {note['message']}" + (f" ({', '.join(facts)})" if facts else "")
+    return f"{note['direction']}: {message}" + (f" ({', '.join(facts)})" if facts else "")
 
 
 def _is_narrow(note: Json) -> bool:
@@ -74,7 +76,8 @@ def _findings(report: Json) -> Iterator[tuple[float, str, Json, str]]:
             yield weight, "conflicts", line, f"{counted(cycles, 'cycle')} lost to bank conflicts"
     for note in notes:
         if note["kind"] == "access" and _is_narrow(note):
-            yield 0.3 + share(note), "narrow", note, describe(note)
+            reason = f"{note['direction']}: {note['message'].removesuffix('; a buffer op')}"
+            yield 0.3 + share(note), "narrow", note, reason if note.get("limited") else describe(note)
         elif note["kind"] == "banks" and note["conflict_cycles"] and not report["counted"]:
             yield share(note), "conflicts", note, note["message"]
         elif note["kind"] == "dot" and note.get("instruction") == "fma":
@@ -92,10 +95,8 @@ def _occupancy(report: Json) -> tuple[Json, str]:
     waves = report["waves_per_simd"]
     few = f"only {counted(waves, 'wave')} a SIMD, because of"
     if report["occupancy_limit"] != "lds":
-        return report, (
-            f"{few} {report['vgprs']} registers a lane; {registers_for(waves + 1)} would allow {waves + 1}: "
-            "use smaller tiles, or more warps"
-        )
+        needs = f"{report['vgprs_allocated']} registers a lane; {registers_for(waves + 1)} would allow"
+        return report, f"{few} {needs} {waves + 1}: use smaller tiles, or more warps"
     buffers = [note for note in report["notes"] if note["kind"] == "shared"]
     largest = max(buffers, key=lambda note: note["bytes"], default=None)
     here = ""

@@ -109,5 +109,5 @@ def source_lines(file: str, wanted: Iterable[int]) -> list[tuple[int, str]]:
         nodes = []
     spans = [range(n.lineno, (n.end_lineno or 0) + 1) for n in nodes if isinstance(n, ast.FunctionDef)]
     for number in list(numbers):
-        numbers.update(min((span for span in spans if number in span), key=len, default=()))
+        numbers.update(min((span for span in spans if number in span), key=len, default=range(0)))
     return [(n, text[n - 1].rstrip().expandtabs(4) if n <= len(text) else "") for n in sorted(numbers)]

@@ -17,7 +17,7 @@ from typing import Any
 from ..base.binary import Binary
 from .pictures import COLOR_KEYS, INK, banks_svg, color
 from .report import kernel_report
-from .summary import Row, figures, rows, size, title, where
+from .summary import Row, figures, rows, size, subtitle, title, where
 
 Json = dict[str, Any]
 
@@ -77,7 +77,7 @@ def notebook_html(binary: Binary) -> str:
 
 
 def _kernel(reports: Sequence[Json], anchor: str) -> Html:
-    heading = tag("h1", reports[0]["name"], " ", tag("small", where(reports[0]) * bool(reports[0]["line"])))
+    heading = tag("h1", reports[0]["name"], " ", tag("small", subtitle(reports[0])))
     return tag(
         "article", heading, _figures(reports), (_Section(report).html() for report in reports), id=anchor
     )
@@ -95,7 +95,7 @@ class _Section:
 
     def __init__(self, report: Json) -> None:
         self.report = report
-        self.rows = list(rows(report))
+        self.rows = list(rows(report, 0))
         self.numbers = {(row.file, row.number): i for i, row in enumerate(self.rows)}
 
     def at(self, entry: Json) -> int | None:
@@ -158,8 +158,9 @@ class _Section:
         for i, note in enumerate(buffers):
             first, last = note["lifetime"]
             style = (
-                f"left:{first / end:.2%};width:{(last + 1 - first) / end:.2%};background:{color(i, len(buffers))};"
-                f"top:{note['offset'] / total:.2%};height:{note['bytes'] / total:.2%}"
+                f"left:{first / end:.2%};width:{(last + 1 - first) / end:.2%};"
+                f"top:{note['offset'] / total:.2%};height:{note['bytes'] / total:.2%};"
+                f"background:{color(i, len(buffers))}"
             )
             words = f"{where(note)}: {note['message']}"
             boxes.append(tag("div", words, style=style, data_at=self.at(note), data_tip=words))

@@ -7,6 +7,7 @@ compiler's code, which has no notes, still gets what can be measured.
 from __future__ import annotations
 
 import functools
+import math
 import operator
 import re
 from collections import Counter, defaultdict
@@ -19,6 +20,7 @@ from ..base.errors import CompilationError, Location
 from ..emulator.counters import Counters, Counts, instruction_class
 from ..ir.type_text import encoding_text
 from ..ir.types import Tile
+from ..runtime.recording import Launch
 from .findings import findings
 from .listings import Line, Place, listing, source_lines
 from .resources import resources
@@ -39,11 +41,8 @@ _ORDER = {"access": 0, "dot": 1, "shared": 3, "banks": 4}  # of the notes on one
 _VERBS = {"global_load": "load", "global_store": "store", "global_atomic": "atomic"}
 
 
-def kernel_report(
-    binary: Binary, launches: Sequence[Counters | None] = (), compiler: str = "wavetile"
-) -> Json:
-    """`launches` has the emulator's counters for each launch, or None where something else ran it."""
-    counted = [counters for counters in launches if counters is not None]
+def kernel_report(binary: Binary, launches: Sequence[Launch] = (), compiler: str = "wavetile") -> Json:
+    counted = [launch.counters for launch in launches if launch.counters is not None]
     counters = functools.reduce(operator.add, counted) if counted else None
     listings = {stage: listing(stage, str(binary.asm[stage])) for stage in STAGES if stage in binary.asm}
     code = _Code(listings.get("amdgcn") or listings["ptx"], "ptx" in listings, counters)
@@ -51,17 +50,20 @@ def kernel_report(
 
     notes = _merged([_note(note) for note in binary.notes])
     notes += code.unexplained(notes)
+    arguments = _steady_arguments(launches)
     if compiler != "wavetile":
         notes += _conversions(module)
     for note in notes:
         note.setdefault("column", 0)
         if note["kind"] == "access":
             note |= code.access(note)
+            note["message"] = _with_values(note["message"], arguments)
     notes.sort(key=lambda note: (note["file"], note["line"], _ORDER.get(note["kind"], 2), note["column"]))
 
     lines = code.lines()
-    home = _place(module and module.kernel.loc)
+    home = _own_place(module.kernel) if module else _place(None)
     report = {"name": binary.name, "target": binary.target, "compiler": compiler, **home}
+    report |= {"arguments": arguments, "grids": sorted({launch.grid for launch in launches})}
     report |= {"num_warps": binary.num_warps, "programs_per_block": binary.programs_per_block}
     report |= resources(binary) | {"launches": len(launches), "instructions": len(code.instructions)}
     report["executed"] = counters.executed if counters else {"total": 0, "mfma": 0}
@@ -80,6 +82,22 @@ def kernel_report(
 def published(reports: Sequence[Json]) -> Json:
     kernels = [{key: value for key, value in report.items() if key not in FOR_DISPLAY} for report in reports]
     return {"schema": SCHEMA, "kernels": kernels}
+
+
+def _steady_arguments(launches: Sequence[Launch]) -> Json:
+    """The numbers that were the same in every launch. JSON has no infinities, so those are left out."""
+    first, *others = [launch.numbers or {} for launch in launches] or [{}]
+    steady = (name for name in first if all(other.get(name) == first[name] for other in others))
+    return {name: first[name] for name in steady if abs(first[name]) < math.inf}
+
+
+def _with_values(message: str, arguments: Json) -> str:
+    """The compiler knows only facts about an argument; the launches show its value."""
+    reason, mark, advice = message.partition("; ")
+    named = [name for name in re.findall(r"`(\w+)`", reason) if name in arguments]
+    return (
+        reason + "".join(f" (the argument `{name}` is {arguments[name]})" for name in named) + mark + advice
+    )
 
 
 def _place(loc: Location | Place | None) -> Json:

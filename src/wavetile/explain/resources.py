@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..base.binary import Binary
+from ..emulator.assembly import parse
 
 SIMDS = 4  # in a compute unit, and in an SM
 REGISTER_GRANULE = 8
@@ -44,7 +45,8 @@ def resources(binary: Binary) -> dict[str, Any]:
     else:
         used = _nvidia_registers(str(binary.asm["ptx"]))
     used["lds_bytes"] = binary.shared_bytes + used.pop("fixed_lds", 0)
-    return used | occupancy(binary.target, binary.num_warps, used["vgprs"], used["sgprs"], used["lds_bytes"])
+    registers = used["vgprs_allocated"], used["sgprs"]
+    return used | occupancy(binary.target, binary.num_warps, *registers, used["lds_bytes"])
 
 
 def _amd_registers(assembly: str) -> dict[str, Any]:
@@ -52,6 +54,8 @@ def _amd_registers(assembly: str) -> dict[str, Any]:
     fields = {name: int(value) for name, value in re.findall(r"\.(\w+): +(\d+)$", metadata, re.MULTILINE)}
     return {
         "vgprs": fields["vgpr_count"],
+        # The descriptor can ask for more than the code uses, to keep further waves off the SIMD.
+        "vgprs_allocated": _round_up(parse(assembly).setting("next_free_vgpr"), REGISTER_GRANULE),
         "agprs": fields["agpr_count"],
         "sgprs": fields["sgpr_count"],
         "spills": fields["vgpr_spill_count"],
@@ -61,7 +65,9 @@ def _amd_registers(assembly: str) -> dict[str, Any]:
 
 
 def _nvidia_registers(ptx: str) -> dict[str, Any]:
-    used: dict[str, Any] = dict.fromkeys(("vgprs", "agprs", "sgprs", "spills", "scratch_bytes"))
+    used: dict[str, Any] = dict.fromkeys(
+        ("vgprs", "vgprs_allocated", "agprs", "sgprs", "spills", "scratch_bytes")
+    )
     if not (ptxas := shutil.which("ptxas")):
         return used
     with tempfile.TemporaryDirectory() as folder:
@@ -73,6 +79,7 @@ def _nvidia_registers(ptx: str) -> dict[str, Any]:
         r"(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) reg", log, re.DOTALL
     ):
         used |= {"scratch_bytes": int(found[1]), "spills": int(found[2]) // 4, "vgprs": int(found[3])}
+        used["vgprs_allocated"] = _round_up(used["vgprs"], REGISTER_GRANULE)
     return used
 
 
@@ -86,13 +93,13 @@ def occupancy(
     """The waves a SIMD that each resource allows, and the least of them."""
     unit = UNITS[target]
     allowed = {"hardware": min(unit.waves, max(unit.blocks * warps // SIMDS, 1))}
+    if lds_bytes:
+        blocks = unit.lds_bytes // _round_up(lds_bytes + unit.lds_reserved, unit.lds_granule)
+        allowed["lds"] = -(-blocks * warps // SIMDS)  # the fullest SIMD, where the waves don't divide evenly
     if vgprs:
         allowed["registers"] = REGISTER_FILE // _round_up(vgprs, REGISTER_GRANULE)
     if sgprs and sgprs > 100:
         allowed["scalar registers"] = 7
-    if lds_bytes:
-        blocks = unit.lds_bytes // _round_up(lds_bytes + unit.lds_reserved, unit.lds_granule)
-        allowed["lds"] = -(-blocks * warps // SIMDS)  # the fullest SIMD, where the waves don't divide evenly
     allowed = {resource: min(waves, unit.waves) for resource, waves in allowed.items()}
     limit = min(allowed, key=allowed.__getitem__)
     return {"waves_per_simd": allowed[limit], "occupancy_limit": limit, "waves_allowed": allowed}

@@ -30,6 +30,12 @@ def title(report: Json) -> str:
     return report["target"] + ", compiled by Triton" * (report["compiler"] == "triton")
 
 
+def subtitle(report: Json) -> str:
+    """Where the kernel is, and what tells this variant of it from others."""
+    arguments = ", ".join(f"{name}={value}" for name, value in report["arguments"].items())
+    return "  ".join(filter(None, [where(report) * bool(report["line"]), arguments]))
+
+
 def figures(report: Json) -> dict[str, str]:
     limit, executed = report["occupancy_limit"], report["executed"]
     block = counted(report["num_warps"], "wave")
@@ -51,6 +57,12 @@ def figures(report: Json) -> dict[str, str]:
     return rows
 
 
+class Remark(NamedTuple):
+    note: Json
+    words: str
+    flagged: bool
+
+
 class Row(NamedTuple):
     """A line of the source, with what the report says of it."""
 
@@ -59,23 +71,23 @@ class Row(NamedTuple):
     text: str
     share: float  # of the instructions
     counts: Json
-    notes: list[tuple[Json, str, bool]]  # each with its words, and whether a finding points at it
+    notes: list[Remark]
 
 
-def rows(report: Json) -> Iterator[Row]:
+def rows(report: Json, findings_shown: int) -> Iterator[Row]:
+    """A note that one of the first `findings_shown` findings explains only points to it."""
+    numbers = {finding["note"]: number for number, finding in enumerate(report["findings"], 1)}
     shares, counts = line_shares(report), {(line["file"], line["line"]): line for line in report["lines"]}
     notes, columns = defaultdict(list), defaultdict(set)
     for note in report["notes"]:
         columns[note["file"], note["line"], note["kind"], note.get("op")].add(note["column"])
-    for note in report["notes"]:
+    for index, note in enumerate(report["notes"]):
         words, place = describe(note), (note["file"], note["line"])
-        flagged = any(
-            (finding["file"], finding["line"]) == place and finding["message"].startswith(words)
-            for finding in report["findings"]
-        )
+        if index in numbers and numbers[index] <= findings_shown:
+            words = f"{describe(note, brief=True)}; see finding {numbers[index]}"
         if note["column"] and len(columns[*place, note["kind"], note.get("op")]) > 1:
             words = f"column {note['column']}, {words}"
-        notes[place].append((note, words, flagged or bool(note.get("conflict_cycles"))))
+        notes[place].append(Remark(note, words, index in numbers or bool(note.get("conflict_cycles"))))
     for file, lines in report["sources"].items():
         for number, text in lines:
             place = file, number

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from .findings import describe
-from .summary import Row, figures, rows, size, title, where
+from .summary import Row, figures, rows, size, subtitle, title, where
 
 Json = dict[str, Any]
 
@@ -52,7 +52,7 @@ def _wrapped(lead: Text, words: str, style: str, width: int | None) -> Iterator[
 
 def _summary(reports: Sequence[Json]) -> Iterator[Text]:
     first, columns = reports[0], [{"target": title(report)} | figures(report) for report in reports]
-    yield Text.assemble(_text(first["name"], "bold"), "  ", _text(where(first) * bool(first["line"]), FAINT))
+    yield Text.assemble(_text(first["name"], "bold"), "  ", _text(subtitle(first), FAINT))
     widths = [max(map(len, column.values())) + 4 for column in columns]
     for name in dict.fromkeys(name for column in columns for name in column):
         cells = (column.get(name, "-").ljust(width) for column, width in zip(columns, widths, strict=True))
@@ -71,7 +71,7 @@ def _findings(report: Json, label: str, width: int | None) -> Iterator[Text]:
 
 
 def _source(report: Json, label: str, width: int | None, bars: bool) -> Iterator[Text]:
-    listed = list(rows(report))
+    listed = list(rows(report, MOST_FINDINGS))
     heaviest = max((row.share for row in listed), default=0) or 1
     heading = f"{'executed' if report['counted'] else 'of the code':>{15 + (BAR_WIDTH + 1) * bars}}"
     heading += f"{'bytes' * report['counted']:>11}"
@@ -107,9 +107,9 @@ def _counts(row: Row, counted: bool) -> str:
 
 def _notes(row: Row) -> Iterator[tuple[str, bool]]:
     for note, words, flagged in row.notes:
-        if note["kind"] == "shared" and note["lines"]:
-            first, last = note["lines"]
-            yield f"LDS: {words}" + f", live over lines {first}-{last}" * (last > first), flagged
+        if note["kind"] == "shared":
+            first, last = note["lines"] or (0, 0)
+            yield "LDS: " + f"over lines {first}-{last}, " * (last > first) + words, flagged
         elif note["kind"] != "banks" or flagged:  # an access to LDS that is fine would only be noise
             yield words, flagged
     if cycles := row.counts.get("bank_conflict_cycles"):

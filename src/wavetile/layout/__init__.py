@@ -5,14 +5,15 @@ All are linear maps over GF(2) (`linear`). Triton's attributes are recipes for t
 derived from the maps.
 """
 
+from typing import TYPE_CHECKING
+
+from ..base.lazy import lazy_attributes
 from . import gf2
 from .banks import GFX942_BANKS, GFX950_BANKS, NVIDIA_BANKS, Access, Banks, access, conflict_cycles
 from .conversion import Plan, Rename, Shuffle, ThroughShared, plan_conversion, plan_padded
-from .distribution import TileDistribution
 from .encodings import Blocked, DotOperand, Encoding, Linear, Mfma, NvidiaMma, Slice
 from .gf2 import apply, span
 from .linear import Layout, SharedLayout
-from .ownership import hardware_view, tensor_view
 from .shared_encodings import (
     NvmmaShared,
     PaddedShared,
@@ -22,6 +23,13 @@ from .shared_encodings import (
     SwizzledShared,
 )
 from .swizzle import swizzle_for
+
+if TYPE_CHECKING:
+    from .distribution import TileDistribution
+    from .ownership import hardware_view, tensor_view
+else:  # a compile needs none of these
+    _HOMES = {"TileDistribution": "distribution", "hardware_view": "ownership", "tensor_view": "ownership"}
+    __getattr__ = lazy_attributes(globals(), {name: f"{__name__}.{at}:{name}" for name, at in _HOMES.items()})
 
 __all__ = [
     "GFX942_BANKS",

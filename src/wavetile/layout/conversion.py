@@ -273,7 +273,8 @@ def _leading_run(layout: Layout) -> int:
 
 def _reach(layout: Layout) -> list[int]:
     """The extents that a block covers before its pattern repeats: the last registers only repeat it."""
-    reach, axes = list(layout.shape), []
+    reach = list(layout.shape)
+    axes: list[int] = []
     for basis in takewhile(bool, reversed(layout.reg)):
         axis = layout.axis_of(basis)
         if 2 * layout.coordinates(basis)[axis] != reach[axis] or (axis in axes and axis != axes[-1]):

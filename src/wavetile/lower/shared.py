@@ -141,7 +141,7 @@ def buffer(lw: Lowering, descriptor: Value) -> Buffer:
     if origin:  # whatever it is, it is made of the offsets of whole slices
         inside = shared.element(extent - 1 for extent in type.shape)
         lw.code.with_ones(origin[0], gf2.support(map(shared.offset, gf2.bits(shared.elements - 1 ^ inside))))
-    return Buffer(lw, address, shared, stored_type(register_type(type.element)), *origin)
+    return Buffer(lw, address, shared, stored_type(register_type(type.element)), origin[0] if origin else 0)
 
 
 def _write(lw: Lowering, op: Op, value: Value, descriptor: Value) -> None:

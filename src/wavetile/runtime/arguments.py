@@ -134,6 +134,13 @@ class Call:
             for param, value in zip(params, given, strict=True)
         )
 
+    def numbers(self, parameters: Sequence[str]) -> dict[str, int | float]:
+        """The arguments that are numbers, constant or not, by name."""
+        given = {name: self.values[i] for i, name in enumerate(self.names) if i not in self.tensors}
+        named = zip(parameters, self.arguments, strict=True)
+        values = ((name, a.value if isinstance(a, Constant) else given.get(name)) for name, a in named)
+        return {name: value for name, value in values if isinstance(value, int | float)}
+
     def arguments_for(self, target: str) -> tuple[Argument, ...]:
         """AMD's buffer instructions take 32-bit offsets, so those targets are also told of the storage."""
         if not target.startswith("gfx"):

@@ -262,14 +262,16 @@ class JITFunction(KernelSource, KernelInterface):
 
     def _run(self, call: Call, options: Options, grid: Grid, device: Device) -> CompiledKernel:
         request = self._request(call, options, grid, device)
+        numbers = call.numbers(self.arg_names) if recording.is_active() else None
         if recording.is_active() and not device.is_gpu and device.target in settings.NVIDIA_TARGETS:
             # The report is to be on code that cannot run here; the program still needs its results.
-            recording.note(request.kernel(), recording.Launch(grid, None))
+            recording.note(request.kernel(), recording.Launch(grid, None, numbers))
             stand_in = self._request(call, options, grid, devices.emulator(settings.AMD_TARGETS[0]))
             self._execute(stand_in, call, grid)
         else:
             recording.note(request.kernel())
-            recording.note(request.kernel(), recording.Launch(grid, self._execute(request, call, grid)))
+            counters = self._execute(request, call, grid)
+            recording.note(request.kernel(), recording.Launch(grid, counters, numbers))
         return request.kernel()
 
     def _execute(self, request: Request, call: Call, grid: Grid) -> Any:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 class Launch(NamedTuple):
     grid: tuple[int, int, int]
     counters: Any  # the emulator's; None where a GPU or another target's code did the running
+    numbers: dict[str, Any] | None = None  # the arguments that are numbers, constant or not, by name
 
 
 class Recording:
