@@ -114,6 +114,23 @@ def test_atomics_give_the_old_value_and_leave_the_new(operation, type, dtype, co
     assert_array_equal([cells, values], [combine(*before), before[0]])
 
 
+@pytest.mark.parametrize("sanitize", [False, True])
+def test_a_narrow_atomic_may_end_an_array_but_not_pass_it(sanitize):
+    text = """define amdgpu_kernel void @k(ptr addrspace(1) %cells) {
+        %i = call i32 @llvm.amdgcn.workitem.id.x()
+        %third = urem i32 %i, 3
+        %cell = getelementptr half, ptr addrspace(1) %cells, i32 %third
+        %old = atomicrmw fadd ptr addrspace(1) %cell, half 1.0 syncscope("agent") monotonic
+        ret void
+    }"""
+    kernel, backing = Kernel(compile_ir(text), sanitize=sanitize), np.zeros(4, "f2")
+    launch(kernel, backing[:3], programs=2)
+    assert backing.tolist() == [44, 42, 42, 0]
+    with pytest.raises(Fault, match="out-of-bounds write"):
+        launch(kernel, backing[1:3])
+    assert backing[3] == 0
+
+
 def test_scratch_is_private_to_each_lane_and_bounded():
     out = np.zeros_like(LANE)
     body = """scratch_store_dword off, v0, off offset:4

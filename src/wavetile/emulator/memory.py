@@ -59,11 +59,22 @@ def _aim(
     return offset
 
 
+def _reading(program: Program, size: int) -> Access:
+    """An atomic that the card lacks becomes a loop of compare-and-swap, after a plain load of a first guess.
+
+    That load is part of the atomic. We know it by its place in the source, which it shares with the swap.
+    """
+    if program.assembly.locations[program.site] not in program.swap_locations:
+        return Access.READS
+    guess = Access.READS | Access.SYNCHRONISES | Access.BLIND
+    return guess | Access.WIDENED if size == 4 else guess
+
+
 def _check_global(program: Program, access: Access, lanes: int) -> None:
     if program.sanitize:
         program.emit(races.watch_global, access, lanes, operands=[program.site])
     else:
-        program.emit(transfers.check_bounds, Access.WRITES in access, lanes)
+        program.emit(transfers.check_bounds, Access.WRITES in access, Access.WIDENED in access, lanes)
 
 
 def _split(space: str, operands: tuple[Operand, ...], has_data: bool) -> tuple[Operand, list[Operand]]:
@@ -92,7 +103,7 @@ def _load(
         _take_turns(program, "load")
     waits.issue(program, instruction, Queue.VECTOR, destination)
     _, address = _split(space, instruction.operands[not to_lds :], has_data=False)
-    offset = _aim(program, space, address, options, size, Access.READS)
+    offset = _aim(program, space, address, options, size, _reading(program, size))
     program.emit(transfers.load, size, 0)
     if destination is not None:
         program.emit(transfers.unpack, size, sign == "s", _half(d16), operands=[destination.offset])
@@ -135,9 +146,10 @@ def _atomic(
     size = type.bits // 8
     program.emit(transfers.pack, count * _rows(size), 0, False, operands=[data.offset])
     access = Access.READS | Access.WRITES | Access.SYNCHRONISES
-    options.flag("sc1")
+    if size == 4:
+        access |= Access.WIDENED
     _aim(program, space, address, options, size, access if destination else access | Access.BLIND)
-    program.emit(transfers.atomic, name, type, count)
+    program.emit(transfers.atomic, name, type, count, size == 4)
     if destination is not None:
         program.emit(transfers.unpack, size, False, None, operands=[destination.offset])
 
@@ -149,7 +161,7 @@ def _scalar_load(program: Program, instruction: Instruction, dwords: str | None)
     constant = options.number("offset")
     if offset.kind == "number":
         constant, offset = int(offset.text, 0), _OFF
-    access = Access.READS | Access.SYNCHRONISES if options.flag("glc") else Access.READS
+    access = Access.READS | Access.SYNCHRONISES if options.flag("glc") else _reading(program, 4 * count)
     options.finish()
     waits.issue(program, instruction, Queue.SCALAR, destination)
     places = [base.offset, program.place(offset), constant & 0xFFFFFFFF]
@@ -252,6 +264,6 @@ def _lds_atomic(
         program.emit(transfers.pack, _rows(size), index * _rows(size), False, operands=[value.offset])
     access = Access.READS | Access.WRITES | Access.SYNCHRONISES
     _aim_lds(program, address, _lds_offsets(instruction, None, size)[0], size, access)
-    program.emit(transfers.atomic, name, type, len(values))
+    program.emit(transfers.atomic, name, type, len(values), False)
     if destination is not None:
         program.emit(transfers.unpack, size, False, None, operands=[destination.offset])

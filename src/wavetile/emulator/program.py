@@ -35,6 +35,8 @@ class Program:
         self.indexing: str = ""  # the operands that `s_set_gpr_idx_on` makes relative to M0
         self.last_global_access = ""
         self.calls_host = False
+        located = zip(assembly.instructions, assembly.locations, strict=True)
+        self.swap_locations = {location for one, location in located if "cmpswap" in one.opcode}
         # The kernel's data, then a table of every symbol's address for code that loads them from one.
         self.symbols = [*assembly.labels, *assembly.data_labels]
         self.table_offset = len(assembly.data) + -len(assembly.data) % 8

@@ -28,6 +28,7 @@ class Access(enum.Flag):
     WRITES = enum.auto()
     SYNCHRONISES = enum.auto()  # atomic or volatile
     BLIND = enum.auto()  # an atomic whose result is not used: it tells its program nothing
+    WIDENED = enum.auto()  # a dword that may stand for a narrower atomic inside it
 
 
 def _stored_byte(m: Machine, lane: Value, index: Value) -> Value:
@@ -137,7 +138,7 @@ def watch_global(m: Machine, access: Access, lanes: int) -> None:
         touch.bytes = bytes | select(mine, touch.bytes, 0)
         touch.group, touch.time, touch.site, touch.atomic, touch.wrote = me, now, site, atomic, writes
 
-    for lane, address, length, span in spans_of_lanes(m, writes, lanes):
+    for lane, address, length, span in spans_of_lanes(m, writes, Access.WIDENED in access, lanes):
         with m.when(span.writes != 0):
             first, end = address >> 2, address + length
             for index in m.range((end + 3 >> 2) - first):

@@ -28,6 +28,8 @@ from .lanes import (
 )
 from .state import M0, Machine, Span, Status, View, Wave
 
+_GUARD = 3 * LANES
+
 # Addresses
 
 
@@ -110,18 +112,26 @@ def active_lanes(m: Machine, count: int = LANES) -> Iterator[tuple[Value, Value,
 
 
 def spans_of_lanes(
-    m: Machine, writes: bool, count: int = LANES
+    m: Machine, writes: bool, widened: bool, count: int
 ) -> Iterator[tuple[Value, Value, Value, View]]:
-    """`active_lanes`, and the span that holds each lane's bytes. It is a fault if none does."""
+    """`active_lanes`, and the span that holds each lane's bytes. It is a fault if none does.
+
+    There are no 8- or 16-bit atomics, so compilers use the aligned dword around one. Such a `widened` access
+    need only overlap a span. The bits outside are left in the last row of `data`, for `atomic` to guard.
+    """
     launch = m.launch
     spans, span_count = launch.spans, launch.span_count
     found, start, end = (m.variable(m.constant(U64, 0)) for _ in range(3))  # lanes mostly share a span
+
+    def outside(address: Value, length: Value) -> Value:
+        if widened:
+            return (address >= end.get()) | (address + length <= start.get()) | (end.get() == start.get())
+        return (address < start.get()) | (address >= end.get()) | (end.get() - address < length)
+
     for lane, address, length in active_lanes(m, count):
-
-        def outside(address: Value = address, length: Value = length) -> Value:
-            return (address < start.get()) | (address >= end.get()) | (end.get() - address < length)
-
-        with m.when(outside()):
+        if widened:
+            m.fault_if(address % 4 != 0, Status.MISALIGNED, lane, address, 4)
+        with m.when(outside(address, length)):
             index = m.variable(m.constant(U64, 0))
             with m.loop() as search:
                 status = Status.STRAY_WRITE if writes else Status.STRAY_READ
@@ -130,13 +140,16 @@ def spans_of_lanes(
                 found.set(span.address)
                 start.set(span.start)
                 end.set(span.start + (span.size * span.writable if writes else span.size))
-                search.stop_if(~outside())
+                search.stop_if(~outside(address, length))
                 index.set(index.get() + 1)
+        if widened:
+            low, high = maximum(start.get(), address) - address, minimum(end.get() - address, 4)
+            m.wave.data[lane + _GUARD] = ~((1 << 8 * high) - (1 << 8 * low))
         yield lane, address, length, View(Span, found.get())
 
 
-def check_bounds(m: Machine, writes: bool, count: int) -> None:
-    for _ in spans_of_lanes(m, writes, count):
+def check_bounds(m: Machine, writes: bool, widened: bool, count: int) -> None:
+    for _ in spans_of_lanes(m, writes, widened, count):
         pass
 
 
@@ -225,7 +238,7 @@ ATOMICS: dict[str, Callable[..., Value]] = {
 }
 
 
-def atomic(m: Machine, name: str, type: Type, operands: int) -> None:
+def atomic(m: Machine, name: str, type: Type, operands: int, guarded: bool) -> None:
     """Lane after lane, each with the host's own atomics. The old values are left in `data`."""
     bits, rows = Type("u", type.bits), type.bits // 32
     data = m.wave.data
@@ -240,7 +253,11 @@ def atomic(m: Machine, name: str, type: Type, operands: int) -> None:
             old.set(address.load(bits))
             with m.loop() as retry:
                 expected = old.get()
-                old.set(address.compare_and_swap(expected, ATOMICS[name](expected.view(type), *values).bits))
+                new = ATOMICS[name](expected.view(type), *values).bits
+                if guarded:
+                    strays = (new ^ expected) & data[lane + _GUARD] != 0
+                    m.fault_if(strays, Status.STRAY_WRITE, lane, address, 4)
+                old.set(address.compare_and_swap(expected, new))
                 retry.stop_if(old.get() == expected)
         for row in range(rows):
             data[lane + LANES * row] = old.get() >> 32 * row
