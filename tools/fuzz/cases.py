@@ -42,6 +42,7 @@ class Case:
     target: str = "gfx942"
     sanitize: bool = False
     options: dict = field(default_factory=dict)
+    verify: bool = True  # the IR after every pass, which adds half to the time
 
     def to_text(self):
         launch = asdict(self)

@@ -95,8 +95,9 @@ def launch(case, seen, cuda):
     values, outputs = case.arguments(case.parameters, allocate, lambda storage, at: storage[at:])
     options = {name: tuple(each) if isinstance(each, list) else each for name, each in case.options.items()}
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"WAVETILE_CACHE_DIR": folder, "WAVETILE_TARGET": case.target, "WAVETILE_VERIFY": "1"}
-        settings["WAVETILE_SANITIZE"] = "1" if case.sanitize and not cuda else ""
+        settings = {"WAVETILE_CACHE_DIR": folder, "WAVETILE_TARGET": case.target}
+        settings["WAVETILE_SANITIZE"] = str(case.sanitize and not cuda)
+        settings["WAVETILE_VERIFY"] = str(case.verify)
         (path := Path(folder, "kernel.py")).write_text(HEADER + case.source)
         with mock.patch.dict(os.environ, settings), mock.patch.object(compiler, "specialize", specialize):
             scope = {}

@@ -46,7 +46,7 @@ def generate(seed, target, optional_passes):
     if chance.random() < 0.2:
         options |= {"matrix_instr_nonkdim": chance.choice([16, 32]), "kpack": chance.choice([1, 2])}
     programs, skew = chance.choice([1, 2, 3, 3, 9]), chance.choice([0, 0, 0, 1, 2, 4])
-    case = Case("", programs, scalars, skew, target, chance.random() < 0.5, options)
+    case = Case("", programs, scalars, skew, target, chance.random() < 0.5, options, seed % 5 == 0)
     case.body = _Writer(chance, case).kernel()
     return case
 
