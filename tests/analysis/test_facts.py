@@ -93,7 +93,7 @@ def rows(x, out, width):
 @wavetile.jit
 def wrapped(x, out, n):
     i = tl.arange(0, 2048)
-    col = (tl.program_id(0) - 1) * 2048 + i
+    col = (tl.program_id(0) - 1) * 2048 + (i - 16)
     tl.store(out + i, tl.load(x + 2048 + col % n))
 
 

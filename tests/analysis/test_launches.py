@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import wavetile
 import wavetile.language as tl
 from wavetile import CompilationError, KernelFault
+from wavetile.tools.tensor_descriptor import TensorDescriptor
 
 
 def hints(compiled):
@@ -33,6 +34,37 @@ def launch_rotate(n, shift, kernel=rotate):
 def test_a_launch_proves_the_sign_of_a_dividend():
     assert narrowest(launch_rotate(2000, 32)) == 128
     assert narrowest(launch_rotate(2000, -32)) == 32
+
+
+@wavetile.jit
+def from_table(x, starts, out, n):
+    i = tl.arange(0, 1024)
+    at = (tl.load(starts + tl.program_id(0)) * 1024 + i) % n
+    tl.store(out + tl.program_id(0) * 1024 + i, tl.load(x + n + at))
+
+
+def test_a_sign_that_no_launch_can_prove_is_tested_in_the_kernel():
+    x, starts = np.arange(160, dtype=np.int32), np.array([3, -2, 2**21 - 1, 2**21, 0], np.int32)
+    out = np.zeros((5, 1024), np.int32)
+    compiled = from_table[(5,)](x, starts, out, 80)
+    assert_array_equal(out, 80 + np.fmod(starts[:, None] * 1024 + np.arange(1024, dtype=np.int32), 80))
+    assert "buffer_load_dwordx4" in compiled.asm["amdgcn"]
+
+
+@wavetile.jit
+def copy_block(source, target):
+    target.store([0, 0], source.load([0, 0]))
+
+
+@pytest.mark.parametrize(("width", "bits"), [(40, 128), (42, 32)])
+def test_a_descriptors_shape_is_asked_about(width, bits):
+    x, out = np.arange(64 * 64, dtype=np.int16).reshape(64, 64), np.zeros((64, 64), np.int16)
+    compiled = copy_block[(1,)](
+        *(TensorDescriptor(each, [50, width], [64, 1], [64, 64]) for each in (x, out))
+    )
+    assert_array_equal(out, np.pad(x[:50, :width], [(0, 14), (0, 64 - width)]))
+    assert narrowest(compiled) == bits
+    assert "buffer_load" in compiled.asm["amdgcn"]
 
 
 def test_a_sweep_compiles_few_variants_and_none_after_a_warm_up():

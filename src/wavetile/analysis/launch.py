@@ -30,8 +30,10 @@ class LaunchProgram:
         for n, (arg, attrs) in enumerate(zip(function.body.args, function.arg_attrs, strict=True)):
             source, *place = attrs.get("wt.parameter", f"value:{n}").split(":")
             is_number = not arg.type.shape and (is_integer(arg.type) or isinstance(arg.type, Pointer))
-            if source == "value" and is_number and not attrs.get("wt.no_specialize"):
+            if source in ("value", "base") and is_number and not attrs.get("wt.no_specialize"):
                 self.step_of[arg] = self.add("argument", int(place[0]), arg.type.bits)
+            elif source in ("shape", "stride"):
+                self.step_of[arg] = self.add(source, *map(int, place))
         self._walk(function.body.ops)
 
     def add(self, *step: Any) -> int:

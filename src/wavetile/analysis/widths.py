@@ -27,6 +27,8 @@ from .transfer import every, unit_of
 if TYPE_CHECKING:
     from .facts import Facts
 
+VECTOR_BYTES = 16  # the most that a thread moves in one instruction
+
 ACCESSES = (tt.Load, tt.Store, tt.AtomicRMW, tt.AtomicCAS, ttg.AsyncCopy)  # through `ptr`
 BUFFER_ACCESSES = (
     amdg.BufferLoad,
@@ -92,6 +94,14 @@ def access_width(facts: Facts, op: Any, axis: int) -> Width:
     if (mask := getattr(op, "mask", None)) is not None and mask.type.shape:
         elements = min(elements, facts.constancy(mask)[axis])
     return Width(elements, facts, op, axis)
+
+
+def shortfalls(facts: Facts, op: Any, most: int = VECTOR_BYTES) -> list[Limit]:
+    """What keeps an access from a full vector, or one of `most` elements, along its likeliest axis."""
+    axis = facts.order(op.ptr)[0]
+    if not op.ptr.type.shape or not facts.known(op.ptr).axes[axis].apparent:
+        return []
+    return limits(facts, op, axis, min(VECTOR_BYTES // unit_of(op.ptr.type), op.ptr.type.shape[axis], most))
 
 
 def limits(facts: Facts, op: Any, axis: int, width: int) -> list[Limit]:
@@ -176,7 +186,7 @@ class _Search:
                 return [Limit("wrap", goal.value)] if all(map(self.is_met, goals)) else goals
             case arith.MulI(a, b):
                 a, b = self._moving_first(a, b, axis)
-                return [Limit("stride", _beneath_views(b))] if self.is_met(Limit("constant", b, axis)) else []
+                return [Limit("stride", beneath_views(b))] if self.is_met(Limit("constant", b, axis)) else []
             case arith.RemSI(a, b) | arith.RemUI(a, b):
                 return self._aligned(a, b, axis) + self._sign(op)
         return []
@@ -230,16 +240,16 @@ def _source_axis(op: Any, axis: int | None) -> int | None:
     return axis if op.src.type.shape and op.src.type.shape[axis] > 1 else None
 
 
-def _beneath_views(value: Value) -> Value:
+def beneath_views(value: Value) -> Value:
     while isinstance(value.op, _VIEWS):
         value = value.op.src
     return value
 
 
 def _is_from_arguments(value: Value, facts: Facts, depth: int = 4) -> bool:
-    op = _beneath_views(value).op
+    op = beneath_views(value).op
     if op is None:
-        return _beneath_views(value) not in facts.sources
+        return beneath_views(value) not in facts.sources
     if isinstance(op, arith.Binary) and depth:
         return all(_is_from_arguments(operand, facts, depth - 1) for operand in op.operands)
     return isinstance(op, arith.Constant)

@@ -5,6 +5,7 @@ is one value, a program id is all those of the grid, and a loop's index is all t
 to earlier ones by position:
 
     ["argument", index, bits]          ["constant", low, high]
+    ["shape", index, axis]             ["stride", index, axis]      of an argument that is a descriptor
     ["program", axis]                  ["programs", axis]
     ["counter", lower, upper, step]    [rule of `intervals.RULES`, a, b, bits of a, bits to wrap to or 0]
 
@@ -41,7 +42,7 @@ class Questions:
     @cached_property
     def arguments(self) -> tuple[int, ...]:
         """The run-time arguments that the answers depend on. Of an address, only the low four bits count."""
-        return tuple(sorted({step[1] for step in self.steps if step[0] == "argument"}))
+        return tuple(sorted({step[1] for step in self.steps if step[0] in ("argument", "shape", "stride")}))
 
     def answer(self, values: Sequence[int | float], grid: Grid) -> tuple[int, ...]:
         answers = self._function(values, grid)
@@ -87,6 +88,10 @@ def _step(n: int, name: str, *numbers: int) -> Iterator[str]:
             yield f"x = values[{index}]"
             yield f"if x > {intervals.whole(bits)[1]}: x = wrap(x, {bits})"  # it is unsigned
             yield f"v{n} = x, x"
+        case "shape", index, axis:
+            yield f"v{n} = (wrap(values[{index}].shape[{axis}], 32),) * 2"
+        case "stride", index, axis:
+            yield f"v{n} = (values[{index}].strides[{axis}],) * 2"
         case "constant", low, high:
             yield f"v{n} = {low}, {high}"
         case "program", axis:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from ..analysis import Facts
 from ..analysis.memory_order import depends_on_threads
 from ..analysis.transfer import unit_of
+from ..analysis.widths import VECTOR_BYTES
 from ..base.context import Context
 from ..ir import Block, Module, Op, Value
 from ..ir.dialects import arith, scf, tt
@@ -19,7 +20,6 @@ _REGISTERS_PER_LANE = 2048  # shared by a block's warps: four register files of 
 _MOST_REGISTERS = 255  # for one thread
 _OVERHEAD = 24  # registers for addresses, masks and temporaries
 _COMFORTABLE = 128  # registers of tile data in a thread; with more, too few warps are resident
-_VECTOR_BYTES = 16
 _FEWEST_WARPS = 4  # when lowering
 
 _HAVE_OWN_LAYOUT = (tt.Dot, tt.DotScaled, tt.DescriptorLoad, tt.DescriptorStore, tt.DescriptorReduce)
@@ -48,10 +48,10 @@ def choose_warps(module: Module, context: Context) -> None:
         reason = f"each thread would hold {registers / (given * lanes):.0f} registers of tiles"
     elif not any(isinstance(op, scf.For) for op in ops):
         largest = max(op.ptr.type.size * unit_of(op.ptr.type) for op in accesses)
-        while warps > _FEWEST_WARPS and largest < warps * lanes * _VECTOR_BYTES:
+        while warps > _FEWEST_WARPS and largest < warps * lanes * VECTOR_BYTES:
             warps //= 2
         warps = given if excess(warps, registers) else warps
-        reason = f"the largest access would give each thread under {_VECTOR_BYTES} bytes"
+        reason = f"the largest access would give each thread under {VECTOR_BYTES} bytes"
     if warps != given:
         module.attrs["ttg.num-warps"] = warps
         context.note(

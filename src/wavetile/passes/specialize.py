@@ -26,7 +26,7 @@ from ..analysis import ACCESSES, Facts
 from ..analysis.addresses import Addresses, Terms, span_key
 from ..analysis.launch import LaunchProgram
 from ..analysis.transfer import interval_rule, is_integer, unit_of
-from ..analysis.widths import limits
+from ..analysis.widths import shortfalls
 from ..base import intervals
 from ..base.context import Context
 from ..base.intervals import Interval
@@ -37,7 +37,6 @@ from ..ir.types import Pointer, i1
 from .apply_facts import apply_facts
 from .split_pointers import static_span, wanted_spans
 
-_VECTOR_BYTES = 16
 _LONG_TILE, _VERY_LONG_TILE = 2048, 16384  # cut into eighths, and into sixteenths
 
 
@@ -74,10 +73,16 @@ def _read_guard(module: Module) -> Questions:
     try:
         guard = Questions.from_json(json.loads(module.attrs["wt.guard"].replace("'", '"')))
         # A dry run finds what is wrong with a guard that someone has edited.
-        Questions(guard.steps, guard.questions).answer([1] * len(module.kernel.body.args), (1, 1, 1))
+        Questions(guard.steps, guard.questions).answer(
+            [_AnyArgument()] * len(module.kernel.body.args), (1, 1, 1)
+        )
     except (ValueError, LookupError, TypeError, AttributeError, NameError, SyntaxError, ArithmeticError):
         raise module.error("has a damaged 'wt.guard' attribute, or one from another release") from None
     return guard
+
+
+class _AnyArgument(int):
+    shape = strides = (1,) * 5
 
 
 class _Question(NamedTuple):
@@ -96,7 +101,7 @@ class _Survey:
         self.asked: set[Any] = set()
 
         ops = list(function.walk())
-        self.ask_divisibility([op for op in ops if isinstance(op, ACCESSES) and op.ptr.type.shape])
+        self.ask_divisibility([op for op in ops if isinstance(op, ACCESSES)])
         indices = _index_arithmetic(ops, self.facts)
         for op in ops:
             if op.results and op.results[0] in indices and interval_rule(op):
@@ -130,11 +135,7 @@ class _Survey:
     def ask_divisibility(self, accesses: list[Any]) -> None:
         wanted: dict[Value, int] = {}
         for op in accesses:
-            axis = self.facts.order(op.ptr)[0]
-            width = min(_VECTOR_BYTES // unit_of(op.ptr.type), op.ptr.type.shape[axis])
-            if not self.facts.known(op.ptr).axes[axis].apparent:
-                continue
-            for kind, value, _, factor in limits(self.facts, op, axis, width):
+            for kind, value, _, factor in shortfalls(self.facts, op):
                 if kind == "multiple" and value in self.arg_attrs and value in self.program.step_of:
                     wanted[value] = max(wanted.get(value, 1), factor)
         for arg, factor in wanted.items():

@@ -28,6 +28,7 @@ from ..passes.device_log import device_log
 from ..passes.expand_casts import expand_casts
 from ..passes.expand_descriptors import expand_descriptors
 from ..passes.expand_dots import expand_dots
+from ..passes.guard_signs import guard_signs
 from ..passes.pack_programs import pack_programs
 from ..passes.place_barriers import place_barriers
 from ..passes.simplify import simplify
@@ -44,6 +45,7 @@ BEFORE_LAYOUTS = (
     Pass(expand_dots),
     Pass(expand_casts),
     Pass(pack_programs, optional=True),
+    Pass(guard_signs, optional=True),
     Pass(split_pointers, optional=True),
     Pass(simplify),
     Pass(choose_warps, optional=True),
