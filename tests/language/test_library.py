@@ -166,3 +166,15 @@ def test_maths_in_ir_with_layouts(tmp_path):
     want = np.fmod(np.cos(np.tanh(x)), x)
     wavetile.compile(path, target="gfx942")[(1,)](x)
     assert_allclose(x, want, atol=1e-6)
+
+
+def test_narrow_floats_are_summed_in_fp32():
+    @jit
+    def kernel(src, out):
+        x = tl.load(src + grid_of(1, 256))
+        put(out, tl.cumsum(x, 1) - tl.sum(x, 1, keep_dims=True))
+
+    x, out = RNG.integers(100, 200, 256).astype(ml_dtypes.bfloat16), np.empty(256, ml_dtypes.bfloat16)
+    kernel[(1,)](x, out, num_warps=1)
+    sums = x.astype(np.float32).cumsum().astype(x.dtype)
+    assert_array_equal(out, sums - sums[-1])

@@ -15,7 +15,7 @@ from ..language import arithmetic, debugging, loops
 from ..language.aggregates import Aggregate
 from ..language.building import builder
 from ..language.casts import item
-from ..language.compile_time import constexpr, constexpr_type, unwrap
+from ..language.compile_time import constexpr, constexpr_type, must_use_result, unwrap
 from ..language.dtypes import int1, tuple_type
 from ..language.values import Handle, Record, handles, tensor
 from .merging import Junction, Mismatch, Unusable, is_number
@@ -64,7 +64,8 @@ def attribute(owner: Any, name: str, *default: Any) -> Any:
             return default[0]
         raise
     if isinstance(found, KernelSource) and isinstance(owner, Aggregate) and name not in vars(owner):
-        return partial(builder().call, found, owner)
+        method = partial(builder().call, found, owner)
+        return must_use_result(method, getattr(found, "_must_use_result", False))
     return unwrap(found)
 
 

@@ -66,24 +66,26 @@ def associative_scan(input: Any, axis: int, combine_fn: Any, reverse: bool = Fal
     return tuple(results) if isinstance(input, tuple) else results[0]
 
 
-def _summand(input: Any, element: dtype | None) -> tensor:
-    """Narrow integers are summed in 32 bits, unless the caller names a type."""
+def _accumulate(input: Any, element: dtype | None, combine: Callable[[tensor], tensor]) -> tensor:
+    """Unless the caller names a type, narrow ones are combined in 32 bits. Floats are then rounded once."""
     x = to_tensor(input)
-    if element is None and x.dtype.is_int() and x.dtype.int_bitwidth < 32:
-        element = get_int_dtype(32, x.dtype.is_int_signed())
-    return x.to(element or x.dtype)
+    if element is not None or x.dtype.primitive_bitwidth >= 32:
+        return combine(x.to(element or x.dtype))
+    if x.dtype.is_int():
+        return combine(x.to(get_int_dtype(32, x.dtype.is_int_signed())))
+    return combine(x.to(float32)).to(x.dtype)
 
 
 def sum(input: Any, axis: int | None = None, keep_dims: bool = False, dtype: dtype | None = None) -> tensor:
-    return reduce(_summand(input, dtype), axis, operator.add, keep_dims)
+    return _accumulate(input, dtype, lambda x: reduce(x, axis, operator.add, keep_dims))
 
 
 def cumsum(input: Any, axis: int = 0, reverse: bool = False, dtype: dtype | None = None) -> tensor:
-    return associative_scan(_summand(input, dtype), axis, operator.add, reverse)
+    return _accumulate(input, dtype, lambda x: associative_scan(x, axis, operator.add, reverse))
 
 
 def cumprod(input: Any, axis: int = 0, reverse: bool = False, dtype: dtype | None = None) -> tensor:
-    return associative_scan(_summand(input, dtype), axis, operator.mul, reverse)
+    return _accumulate(input, dtype, lambda x: associative_scan(x, axis, operator.mul, reverse))
 
 
 def xor_sum(input: Any, axis: int | None = None, keep_dims: bool = False) -> tensor:

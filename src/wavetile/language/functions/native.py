@@ -24,9 +24,10 @@ def named(function: Function, name: str, module: str) -> Function:
 
 
 def real_function(function: Function) -> Function:
-    """Give `function` operands of one shape, all fp32 or all fp64. Narrower floats are computed in fp32."""
+    """Give `function` its one or two operands in one shape, as fp64 or else as fp32."""
 
-    def widened(*args: Any) -> tensor:
+    def widened(x: Any, y: Any = None) -> tensor:
+        args = [x] if y is None else [x, y]
         operands = unify(*args)
         element = operands[0].dtype
         if not element.is_floating():
