@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+
 from tools.fuzz.cases import Case
 from tools.fuzz.check import check, evaluate, optional_passes
 from tools.fuzz.generate import generate
@@ -19,15 +20,13 @@ def saved(path):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_kernel(seed):
-    target = ("gfx942", "gfx950")[seed % 2]
+    target = ("gfx942", "gfx950", "sm_90", "gfx942", "gfx950", "sm_80")[seed % 6]
     assert check(generate(seed, target, optional_passes(target))) is None
 
 
 @pytest.mark.parametrize("path", sorted(HERE.glob("*/*.txt")), ids=lambda path: path.stem)
 def test_a_saved_kernel(path):
-    case = saved(path)
-    case.target = case.target if case.target.startswith("gfx") else "gfx942"
-    assert check(case) is None
+    assert check(saved(path)) is None
 
 
 @pytest.mark.parametrize("bug", BUGS)

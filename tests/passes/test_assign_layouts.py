@@ -16,7 +16,7 @@ HALVES, SINGLES, INDICES = (np.zeros(16, dtype) for dtype in (np.float16, np.flo
 TARGETS = ["gfx942", "sm_90"]
 
 
-class Assigned(Exception):
+class Assigned(BaseException):
     """Stops a compile, with the module as layout assignment left it."""
 
 
@@ -174,6 +174,26 @@ def test_attention_stays_in_registers(assign, target):
     assert {type(value.type.encoding) for value in loop.results} - {Mfma, NvidiaMma} == {Slice}
     assert {dot.result.type.encoding.warps_per_cta for dot in all_of(loop, tt.Dot)} == {(4, 1)}
     assert [op.src.type.element for op in moves_but_operands(module)] == [f32]
+
+
+def test_a_shared_broadcast_ties_no_layouts_together(assign):
+    @wavetile.jit
+    def kernel(src, dst):
+        rows = tl.load(src + square(64))
+        scale = tl.sum(rows, 1)[:, None]
+        tl.store(dst + square(64), rows * scale)
+        tl.store(dst + 4096 + tl.trans(square(64)), tl.load(src + tl.trans(square(64))) * scale)
+
+    assert [op.src.type.size for op in moves(assign(kernel, SINGLES, SINGLES))] == [64]
+
+
+def test_a_scan_down_columns_gets_runs_in_each_thread(assign):
+    @wavetile.jit
+    def kernel(src, dst):
+        tl.store(dst + square(128), tl.cumsum(tl.load(src + square(128)), 0))
+
+    (scan,) = all_of(assign(kernel, SINGLES, SINGLES), tt.Scan)
+    assert scan.result.type.encoding.size_per_thread == (16, 4)
 
 
 def test_views_move_nothing(assign):

@@ -14,6 +14,7 @@ import numpy as np
 
 from wavetile.analysis import Facts
 from wavetile.base.errors import OutOfResources
+from wavetile.base.settings import NVIDIA_TARGETS
 from wavetile.ir.types import Int, Tile
 from wavetile.targets import compiler, get_target
 
@@ -49,12 +50,10 @@ def check(case, cuda=False):
         return Failure(
             f"{type(error).__name__} in {where.name} {gist}", "".join(traceback.format_exception(error)[-5:])
         )
-    for dtype, memory in expected.items():
-        if len(wrong := np.flatnonzero(actual[dtype] != memory.data)):
+    for dtype, found in actual.items():
+        if len(wrong := np.flatnonzero(found != (right := expected[dtype].data))):
             at = wrong[:8]
-            detail = (
-                f"{len(wrong)} of y_{dtype}; at {at - case.skew}: {actual[dtype][at]}, not {memory.data[at]}"
-            )
+            detail = f"{len(wrong)} of y_{dtype}; at {at - case.skew}: {found[at]}, not {right[at]}"
             return Failure("wrong values", detail)
     return None
 
@@ -102,6 +101,9 @@ def launch(case, seen, cuda):
         with mock.patch.dict(os.environ, settings), mock.patch.object(compiler, "specialize", specialize):
             scope = {}
             exec(compile(path.read_text(), path, "exec"), scope)
+            if case.target in NVIDIA_TARGETS and not cuda:  # nothing emulates these
+                scope["kernel"].compile(**values, **options, target=case.target)
+                return {}
             scope["kernel"][(case.programs,)](**values, **options)
     return {dtype: fetch(storage, dtype) for dtype, storage in outputs.items()}
 

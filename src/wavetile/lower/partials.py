@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ..ir import Value
-from ..ir.dialects import tt
+from ..ir.dialects import arith, tt
 from ..layout import Layout, gf2, swizzle_for
 from ..passes.scratch import partial_offsets, settled_bits
 from ..passes.subgroup_reduce import KINDS
@@ -23,8 +23,9 @@ Row = tuple[Value, ...]
 def standard_kind(op: tt.Reduce | tt.Scan) -> str | None:
     """`gpu.subgroup_reduce`'s name for the combiner, if it is one standard op on its two arguments."""
     *body, end = op.combiner.ops
-    if len(body) == 1 and set(body[0].operands) == set(op.combiner.args) and end.operands == body[0].results:
-        return KINDS.get(type(body[0]))
+    match body:
+        case [arith.Binary() as step] if set(step.operands) == set(op.combiner.args):
+            return KINDS.get(type(step)) if end.operands == step.results else None
     return None
 
 

@@ -79,6 +79,8 @@ def _across_lanes(lw: Lowering, op: tt.Reduce, row: Row, size: int, stride: int)
         return (lw.scalar(subgroup.result),)
 
     def shuffle(row: Row, distance: int) -> Row:
-        return tuple(lw.shuffle("xor", value, distance) for value in row)
+        # The nearer lanes agree by now, so a mirror serves as well; AMD has those for free.
+        mask = 2 * distance - 1 if stride == 1 and distance < 16 else distance
+        return tuple(lw.shuffle("xor", value, mask) for value in row)
 
     return butterfly(row, partial(combine, lw, op), shuffle, size, stride)

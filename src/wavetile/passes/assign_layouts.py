@@ -28,7 +28,7 @@ from ..ir import Module, Op, Value
 from ..ir.dialects import scf, tt
 from ..ir.rewrite import Rules
 from ..ir.types import Tile, byte_size
-from ..layout import Encoding, Layout, Mfma, NvidiaMma
+from ..layout import DotOperand, Encoding, Layout, Mfma, NvidiaMma
 from .apply_layouts import apply_layouts
 from .choose_dots import DotChoice, choose_dots
 from .coalesce import ACCESSES, DESCRIPTOR_ACCESSES, Access, Threads
@@ -49,9 +49,25 @@ def stack(op: tt.Cat) -> Op:
     return tt.Reshape(stacked.result, type=op.result.type)
 
 
+def _separate_broadcasts(function: tt.Func) -> None:
+    """Give each user a broadcast of its own, or two tiles that share one would have to share a layout."""
+    copies: dict[Op, list[Op]] = {}
+    for op in function.walk():
+        for value in dict.fromkeys(op.operands):
+            if isinstance(source := value.op, tt.Broadcast):
+                if source in copies:
+                    copies[source].append(copy := source.clone({}))
+                    op.remap({value: copy.result})
+                else:
+                    copies[source] = [source]
+    for block in [block for op in function.walk() for block in op.blocks]:
+        block.ops = [each for op in block.ops for each in copies.get(op, [op])]
+
+
 def assign_layouts(module: Module, context: Context) -> None:
     for function in module.functions:
         _expansions.apply(function)
+        _separate_broadcasts(function)
         planner = _Planner(module, function, context)
         planner.decide()
         planner.report()
@@ -90,6 +106,9 @@ class _Planner:
         self.flow = trace(function, self.threads.count)
         self.facts = Facts(function)
         self.dots: dict[Op, DotChoice] = choose_dots(function, self.flow, self.threads, context)
+        self.operands = {
+            dot.operands[i]: choice.operand(i) for dot, choice in reversed(self.dots.items()) for i in (1, 0)
+        }
         self.sites: list[Site] = []
         self.site_of: dict[Op, Site] = {}  # the one that decides on an op's operands
         self.maker: dict[Value, Site] = {}
@@ -186,10 +205,10 @@ class _Planner:
         if len(takers) == 1 and isinstance(takers[0], tt.Trans):
             reader, order = self.dot_reader(takers[0].result), takers[0].order
             return reader and reader.permuted([order.index(axis) for axis in range(len(order))])
-        for dot, choice in self.dots.items():
-            if not takers and choice.k_width and tile in dot.operands[:2]:
-                return choice.operand(dot.operands.index(tile)).layout(tile.type.shape).compact()
-        return None
+        operand = self.operands.get(tile)
+        return (
+            operand.layout(tile.type.shape).compact() if operand and operand.k_width and not takers else None
+        )
 
     def spread(self, plan: Plan, anchors: list[Site]) -> None:
         """Pass encodings on from `anchors` to every site that they reach, by way of the heaviest tiles."""
@@ -254,7 +273,8 @@ class _Planner:
 
     def wanted(self, op: Op) -> list[Encoding | None]:
         if choice := self.dots.get(op):
-            return [choice.operand(0), choice.operand(1), choice.accumulator]
+            scales = [DotOperand(index, choice.accumulator, 1) for index in range(len(op.operands) - 3)]
+            return [choice.operand(0), choice.operand(1), choice.accumulator, *scales]
         site = self.site_of.get(op)
         encodings: list[Encoding | None] = []
         for value in op.operands:

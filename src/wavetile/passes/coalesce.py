@@ -22,6 +22,7 @@ from ..layout import Blocked, Layout
 VECTOR_BYTES = 16
 ATOMIC_BYTES = 4
 LINE_BYTES = 128  # what a cache serves in one cycle
+LONG_ROW = 32  # elements
 BARRIER_CYCLES = 20
 
 ACCESSES = (tt.Load, tt.Store, tt.AtomicRMW, tt.AtomicCAS)
@@ -37,14 +38,17 @@ class Threads:
         self.lanes, self.warps = module.warp_size, module.num_warps
         self.count = self.lanes * self.warps
         self.combined: dict[Shape, set[int]] = defaultdict(set)  # the axes that get reduced or scanned
+        self.scanned: dict[Shape, set[int]] = defaultdict(set)
         for op in function.walk():
+            if isinstance(op, tt.Scan):
+                self.scanned[op.srcs[0].type.shape].add(op.axis)
             if isinstance(op, tt.Reduce | tt.Scan):
                 self.combined[op.srcs[0].type.shape].add(op.axis)
 
     def blocked(self, shape: Shape, order: Sequence[int] = (), sizes: Sequence[int] = ()) -> Blocked:
         """Boxes of `sizes` (by default one element), with threads along `order` (by default row-major)."""
         order = tuple(order or reversed(range(len(shape))))
-        sizes = tuple(sizes or [1] * len(shape))
+        sizes = list(sizes or [1] * len(shape))
         left = [extent // size for extent, size in zip(shape, sizes, strict=True)]
 
         def spread(count: int, axes: Sequence[int]) -> Shape:
@@ -59,7 +63,11 @@ class Threads:
         lanes = spread(self.lanes, order)
         # Combining across warps costs a barrier, so warps take the other axes first.
         warps = spread(self.warps, sorted(order, key=self.combined[shape].__contains__))
-        return Blocked(sizes, lanes, warps, order)
+        # A scan does best on runs within a thread. Across long rows, those cost no coalescing.
+        if shape[order[0]] >= LONG_ROW:
+            for axis in self.scanned[shape] - {order[0]}:
+                sizes[axis] *= left[axis]
+        return Blocked(tuple(sizes), lanes, warps, order)
 
     def for_fma(self, shape: Shape) -> Blocked:
         """An accumulator in squarish boxes, so that each operand in a register serves several products."""

@@ -89,7 +89,8 @@ def _widened(tile: Tile) -> Encoding | None:
         return None
     if tile.rank != 2 or tile.element not in (f16, bf16):
         return None
-    column = {(32, 32): 8, (16, 16): 16}.get(mfma.instr_shape[:2])  # the next that the same lane holds
+    rows, columns = mfma.instr_shape[:2]
+    column = {(32, 32): 8, (16, 16): 16}.get((rows, columns))  # the next that the same lane holds
     layout = tile.layout
     if column is None or column >= tile.shape[1] or column not in layout.reg:
         return None
