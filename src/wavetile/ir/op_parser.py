@@ -219,7 +219,10 @@ class OpParser(TypeParser):
                 )
             return word if "str" in field.annotation else field.key.choices[word]
         if field.annotation == "bool":
-            return self.accept(field.key.name) or plain(self.attribute())
+            if self.accept(field.key.name if field.key.form == "unit" else "true"):
+                return True
+            self.expect("false")
+            return False
         if field.annotation.startswith("tuple"):
             return () if self.at("]") else tuple(self.separated(self.integer))
         return self.integer() if field.annotation.startswith("int") else self.word()

@@ -26,7 +26,7 @@ _WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_$.]*")
 _INTEGER = re.compile(r"-?(?:0x[0-9A-Fa-f]{1,40}|[0-9]{1,40})")
 _STRING = re.compile(r'"((?:[^"\\\n]++|\\[0-9A-Fa-f]{2}|\\[nt"\\])*+)"')
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_UNUSUAL = re.compile(r"[^\t\n -~]")
 _NEXT = re.compile(r"[%@#!^]?[\w$.]{1,40}|.")
 
 
@@ -149,4 +149,5 @@ def check_length(text: str, file: str) -> None:
 
 def remember_source(text: str, file: str) -> None:
     """Let errors show their line, though `file` may be a pipe or a mere label."""
-    linecache.cache[file] = len(text), None, _UNPRINTABLE.sub("?", text).split("\n"), file
+    shown = _UNUSUAL.sub(lambda char: char[0] if char[0].isprintable() else "?", text)
+    linecache.cache[file] = len(text), None, shown.split("\n"), file

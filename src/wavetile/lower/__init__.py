@@ -13,6 +13,7 @@ from ..ir.rewrite import remove_dead
 from . import (  # noqa: F401
     control,
     convert,
+    dumped,
     elementwise,
     fma_dot,
     gather,
@@ -21,7 +22,6 @@ from . import (  # noqa: F401
     reduce,
     scan,
     shared,
-    slices,
     vector,
     views,
 )

@@ -7,6 +7,7 @@ assertion notes where it failed, and traps.
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from ..base import dtypes
@@ -15,6 +16,8 @@ from ..base.log_format import CAPACITY, ELEMENT_BITS, FAILURE_WORD, RECORD_WORDS
 from ..ir import Block, Builder, Module, Op, Value
 from ..ir.dialects import arith, gpu, tt, wt
 from ..ir.types import Float, Int, Pointer, Tile, Type, i1, i32, i64
+
+MESSAGES = "wt.messages"  # on the module, as JSON, so that a .ttgir file can be compiled by itself
 
 
 def device_log(module: Module, context: Context) -> None:
@@ -39,6 +42,7 @@ def device_log(module: Module, context: Context) -> None:
                     expand(inner, in_combiner or isinstance(op, tt.Reduce | tt.Scan))
 
     expand(kernel.body, False)
+    module.attrs[MESSAGES] = json.dumps(context.messages)
 
 
 class _Tiles(Builder):

@@ -24,6 +24,7 @@ def expand_dots(module: Module, context: Context) -> None:
         return isinstance(context.target.choose_matrix(dot, module.num_warps, context.options, False), str)
 
     rules = Rules()
+    rules.rule(tt.DotScaled)(context.target.scaled_dot)
     rules.rule(tt.DotScaled)(_unscale)
 
     @rules.rule(tt.Dot)
@@ -80,7 +81,7 @@ def _merged_last_axis(x: Value, axis: int) -> Value:
     return tt.Reshape(x, type=Tile(shape, x.type.element)).result
 
 
-def _unpacked_e2m1(pairs: Term, axis: int) -> Term:
+def unpacked_e2m1(pairs: Term, axis: int) -> Term:
     def decoded(nibble: Term) -> Value:
         return (((nibble & 8) << 12 | (nibble & 7) << 9).read_as(f16) * 2.0**14).value
 
@@ -103,6 +104,11 @@ def _factors(scale: Term, k: int, fast_math: bool) -> Value:
     )
 
 
+def scaled(x: Term, scale: Value, k_axis: int, fast_math: bool) -> Term:
+    factors, last = _factors(Term(scale), x.value.type.shape[k_axis], fast_math), scale.type.rank - 1
+    return x * Term(factors if k_axis == last else tt.Trans(factors, (*range(k_axis), last, k_axis)).result)
+
+
 def _unscale(op: tt.DotScaled) -> Op:
     element = f16 if "fp16" in (op.a_format, op.b_format) else bf16
     last = op.c.type.rank - 1
@@ -110,13 +116,12 @@ def _unscale(op: tt.DotScaled) -> Op:
     def operand(value: Value, scale: Value | None, format: str, k_pack: bool, k_axis: int) -> Value:
         x = Term(value)
         if format == "e2m1":
-            x = _unpacked_e2m1(x, k_axis if k_pack else 2 * last - 1 - k_axis)
+            x = unpacked_e2m1(x, k_axis if k_pack else 2 * last - 1 - k_axis)
         if scale is None and x.element is element:
             return x.value
         x = x.resized(f32)
         if scale is not None:
-            factors = _factors(Term(scale), x.value.type.shape[k_axis], op.fast_math)
-            x *= Term(factors if k_axis == last else tt.Trans(factors, (*range(k_axis), last, k_axis)).result)
+            x = scaled(x, scale, k_axis, op.fast_math)
         return x.resized(element).value
 
     a = operand(op.a, op.a_scale, op.a_format, op.a_k_pack, last)

@@ -46,9 +46,9 @@ class _Inliner:
     def copy(self, call: tt.Call, callers: tuple[str, ...]) -> Block:
         callee = self.functions[call.callee]
         if call.callee in callers:
-            raise call.error(f"makes @{call.callee} call itself; recursion is not supported")
+            raise call.error(f"makes {call.callee!r} call itself; recursion is not supported")
         if not callee.body.ops:
-            raise call.error(f"calls @{call.callee}, which has no body")
+            raise call.error(f"calls {call.callee!r}, which has no body")
         mapping = dict(zip(callee.body.args, call.args, strict=True))
         body = Block((), [op.clone(mapping) for op in callee.body.ops])
         op: Op

@@ -28,6 +28,7 @@ from ..passes.device_log import device_log
 from ..passes.expand_casts import expand_casts
 from ..passes.expand_descriptors import expand_descriptors
 from ..passes.expand_dots import expand_dots
+from ..passes.expand_laid_out import expand_laid_out
 from ..passes.guard_signs import guard_signs
 from ..passes.pack_programs import pack_programs
 from ..passes.place_barriers import place_barriers
@@ -73,6 +74,7 @@ def compile_module(module: Module, target: str, options: Options, answers: tuple
     asm: dict[str, str | bytes] = {}
     if _has_layouts(module):
         context.programs_per_block = module.attrs.get("wt.programs-per-block", 1)
+        run_passes([Pass(expand_laid_out)], module, context)
         asm["ttgir"] = ir.to_text(module, locations=True)
         run_passes(SHARED_MEMORY, module, context)
     else:

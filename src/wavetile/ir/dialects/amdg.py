@@ -8,9 +8,9 @@ from ...layout import DotOperand
 from ..checks import has_type, holds, is_a, is_encoded, is_mask, require, same_element, stays_in_thread
 from ..core import Op, Value, op
 from ..syntax import Key, Keys
-from ..types import Float, MemDesc, Pointer, Tile, Token, Type, i1, i32
+from ..types import Float, MemDesc, Pointer, Tile, Token, Type, i1, i8, i32
 from .tt import SCALED_FORMATS, Atomic, Cached
-from .ttg import Awaiting, transfers
+from .ttg import Awaiting, transfers, upcasts
 
 _STRIDE = "{ stride = $stride} attr-dict : type($ptr)"
 
@@ -241,6 +241,16 @@ class UpcastMxfp(Typed):
     format: str
     fast_math: bool
 
+    def verify(self) -> None:
+        super().verify()
+        operand = self.src.type.encoding
+        require(self, isinstance(operand, DotOperand), "needs its source to have a dot operand's encoding")
+        upcasts(self, self.src, operand.k_axis if self.format == "e2m1" else None)
+        *batch, rows, columns = self.result.type.shape
+        outer, k = (columns, rows) if operand.op_idx else (rows, columns)
+        fits = self.scale.type.shape == (*batch, outer, k // 32) and self.scale.type.element is i8
+        require(self, fits, "needs a scale of one i8 for every 32 elements along K")
+
 
 @op(syntax="$src scale $scale attr-dict : type($src), type($scale) -> type($result)")
 class ScaledUpcast(Typed):
@@ -249,7 +259,9 @@ class ScaledUpcast(Typed):
 
     def verify(self) -> None:
         super().verify()
-        holds(self, self.result, Float, "its result")
+        upcasts(self, self.src, getattr(self, "axis", None))
+        holds(self, self.scale, Float, "its scale")
+        require(self, self.scale.type.shape == self.result.type.shape, "needs a scale for each element")
 
 
 @op("amdg.scaled_upcast_fp8")

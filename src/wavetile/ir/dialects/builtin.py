@@ -45,13 +45,13 @@ class Module(Op):
         functions: dict[str, Func] = {}
         for function in self.functions:
             if functions.setdefault(str(function.symbol), function) is not function:
-                raise function.error(f"defines @{function.symbol} a second time")
+                raise function.error(f"defines {function.symbol!r} a second time")
         calls: list[Any] = [
             inner for each in self.functions for inner in each.walk() if inner.name == "tt.call"
         ]
         for call in calls:
             if (callee := functions.get(str(call.callee))) is None:
-                raise call.error(f"calls @{call.callee}, which is not defined")
+                raise call.error(f"calls {call.callee!r}, which is not defined")
             have_types(call, call.args, types_of(callee.body.args), "argument")
             have_types(call, call.results, callee.result_types, "result")
 

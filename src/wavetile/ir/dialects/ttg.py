@@ -245,10 +245,18 @@ class Fp4ToFp(Op):
         return None
 
     def verify(self) -> None:
-        source = is_a(self, self.src, Tile, "its source")
-        require(self, source.element is i8, "needs a source of i8")
-        holds(self, self.result, Float, "its result")
-        is_axis(self, self.axis, source.rank)
-        shape = [extent * (2 if axis == self.axis else 1) for axis, extent in enumerate(source.shape)]
-        require(self, list(self.result.type.shape) == shape, f"needs its result shape to be {shape}")
-        is_encoded(self, self.src, self.result)
+        upcasts(self, self.src, self.axis)
+
+
+def upcasts(op: Op, src: Value, packed_axis: int | None) -> None:
+    """The result holds `src` as wider floats: fp8, or fp4 that is packed along an axis."""
+    source, result = is_a(op, src, Tile, "its source"), is_a(op, op.result, Tile, "its result")
+    require(op, holds(op, op.result, Float, "its result").bits >= 16, "needs a result of 16 bits or more")
+    if packed_axis is None:
+        require(op, holds(op, src, Float, "its source").bits == 8, "needs a source of fp8")
+    else:
+        require(op, source.element is i8, "needs a source of i8")
+        is_axis(op, packed_axis, source.rank)
+    shape = [extent * (2 if axis == packed_axis else 1) for axis, extent in enumerate(source.shape)]
+    require(op, list(result.shape) == shape, f"needs its result shape to be {shape}")
+    is_encoded(op, src, op.result)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from ..checks import is_encoded, require
 from ..core import Block, Op, Value, op
 from ..types import Pointer, Type, i32, i64
+from .tt import Dot
 from .ttg import MemDescView
 
 
@@ -25,6 +27,21 @@ class DescriptorField(Op):
     def infer(self) -> Type:
         element = self.desc.type.block.element
         return {"base": Pointer(element), "shape": i32, "stride": i64, "padding": element}[self.field]
+
+
+@op("wt.scaled_dot", "")
+class ScaledDot(Dot):
+    """A `tt.dot_scaled` that matrix cores take as it is. An operand of i8 holds pairs of e2m1 along K.
+
+    The scales are e8m0, one for every 32 along K, and are shaped like A and B: [M, K / 32] and [K / 32, N].
+    """
+
+    a_scale: Value | None = None
+    b_scale: Value | None = None
+
+    def verify(self) -> None:
+        require(self, len(self.operands) == 5, "needs both scales")
+        is_encoded(self, *self.operands)
 
 
 @op("wt.producer")

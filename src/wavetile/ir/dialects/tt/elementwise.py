@@ -139,6 +139,8 @@ class MapElementwise(Op):
             self, 0 < self.pack <= 1024 and self.pack.bit_count() == 1, "needs `pack` to be a power of two"
         )
 
+        require(self, self.results, "needs a result")
+
         def packed(values: list[Value]) -> list[Type]:
             return [value.type.scalar for value in values for _ in range(self.pack)]
 

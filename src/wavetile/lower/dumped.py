@@ -1,14 +1,14 @@
-"""Parts of tiles, in Triton's dumps for AMD. They leave each element with its thread, so they pick registers."""
+"""Ops that only Triton's dumps have. Each leaves every element with its thread, and works on registers."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from ..ir import Op, Value
-from ..ir.dialects import amdg
+from ..ir.dialects import amdg, tt
 from ..layout import Layout, gf2
 from ..layout.linear import unflatten
-from .context import Lowering, rule
+from .context import Fragment, Lowering, rule
 
 
 def _registers_of_part(op: Op, part: Layout, whole: Layout, corner: Sequence[int]) -> list[int]:
@@ -37,3 +37,16 @@ def concatenate(lw: Lowering, op: amdg.Concat) -> list[Value]:
     if len(held) != whole.registers:
         raise op.error("would have to move elements between threads")
     return [held[element] for element in gf2.span(whole.reg)]
+
+
+@rule(tt.MapElementwise)
+def map_elementwise(lw: Lowering, op: tt.MapElementwise) -> None:
+    layout, pack = lw.layout(op.result.type), op.pack
+    if layout.registers % pack:
+        raise op.error(f"takes {pack} elements at a time, but a thread has {layout.registers}")
+    sources = [lw.regs(source, layout) for source in op.srcs]
+    starts = range(0, layout.registers, pack)
+    rows = [lw.apply(op.body, [reg for regs in sources for reg in regs[i : i + pack]]) for i in starts]
+    for number, result in enumerate(op.results):
+        regs = [reg for row in rows for reg in row[number * pack :][:pack]]
+        lw.define(result, Fragment(layout, regs).renamed(lw.layout(result.type)).regs)
