@@ -32,10 +32,15 @@ def expand_descriptors(module: Module, context: Context) -> None:
     expansion.function(function)
 
 
-def _field_types(descriptor: TensorDesc) -> list[Type]:
+def _new_fields(descriptor: Value) -> list[Value]:
     """The base, the shape, the strides but the last, which is 1, and the padding."""
-    element, rank = descriptor.block.element, descriptor.block.rank
-    return [Pointer(element), *[i32] * rank, *[i64] * (rank - 1), element]
+    element, rank = descriptor.type.block.element, descriptor.type.block.rank
+    types: dict[str, Type] = {"base": Pointer(element)}
+    types |= {f"shape[{axis}]": i32 for axis in range(rank)}
+    types |= {f"strides[{axis}]": i64 for axis in range(rank - 1)}
+    types["padding"] = element
+    owner = descriptor.name or "descriptor"
+    return [Value(type, descriptor.op, f"{owner}.{field}") for field, type in types.items()]
 
 
 class _Expansion:
@@ -54,7 +59,7 @@ class _Expansion:
                 arg_attrs.append({"wt.parameter": f"value:{index}"} | attrs)
                 continue
             block = arg.type.block
-            passed = [Value(type, None, arg.name) for type in _field_types(arg.type)[:-1]]
+            passed = _new_fields(arg)[:-1]
             self.fields[arg] = [*passed, self.padding(attrs.get("wt.padding", "zero"), block.element)]
             args += passed
             # The host refuses a descriptor whose base and strides are not multiples of 16 bytes.
@@ -75,7 +80,7 @@ class _Expansion:
         """Results or arguments, with new values for the fields of each descriptor."""
         for value in values:
             if isinstance(value.type, TensorDesc) and value not in self.kept:
-                self.fields[value] = [Value(type, value.op, value.name) for type in _field_types(value.type)]
+                self.fields[value] = _new_fields(value)
         return self.flattened(values)
 
     def flattened(self, values: Sequence[Value]) -> list[Value]:

@@ -65,7 +65,7 @@ def within(x: tensor, limit: float) -> tensor:
     return at_most(where(x < -limit, -limit, x), limit)
 
 
-def nearest_integer(x: tensor, factor: float = 1.0) -> tuple[tensor, tensor]:
+def nearest_integer(x: tensor, factor: Any = 1.0) -> tuple[tensor, tensor]:
     """Of a moderate `x * factor`: as a float, and as int32. Adding a large number rounds it."""
     large = 1.5 * 2.0**x.dtype.fp_mantissa_width
     shifted = fma(x, factor, large)

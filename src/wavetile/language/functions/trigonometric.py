@@ -1,17 +1,20 @@
 """Circular functions and their inverses.
 
-An angle is first reduced to a quadrant and a remainder. That takes the product with 2/pi modulo 4, which is
-done in integers: the exponent picks the three words of 2/pi that matter, since higher bits give multiples of
-4 and lower ones nothing. It is as accurate for 1e300 as for 1, and has no branch.
+An angle is first reduced to a quadrant and a remainder, which takes its product with 2/pi modulo 4. Only some
+bits of 2/pi matter to that: higher ones give multiples of 4, and lower ones nothing. The angle's size selects
+them, so the result is as accurate for 1e300 as for 1, and there is no branch.
 """
 
 from __future__ import annotations
 
+import math
+from fractions import Fraction
+from functools import cache
 from typing import Any
 
 from ..arithmetic import maximum, minimum, where
 from ..casts import constant
-from ..dtypes import get_int_dtype, int32
+from ..dtypes import float32, float64, get_int_dtype, int32
 from ..values import tensor
 from .coefficients import ATAN, COS, SIN, TWO_OVER_PI
 from .floats import INF, NAN, PI, bits_of, nearest_integer, polynomial, times, two_words
@@ -33,6 +36,34 @@ def _window(exponent: tensor, mantissa_width: int, bias: int) -> list[tensor]:
 
 def _reduce(x: tensor) -> tuple[tensor, tensor]:
     """`r` and `n` such that `x` is n pi/2 + r modulo 2 pi, with |r| < 1."""
+    return _reduce_in_fp64(x) if x.dtype == float32 else _reduce_in_integers(x)
+
+
+@cache
+def _factors() -> list[tuple[float, float, float]]:
+    """From which size on an fp32 angle takes which part of 2/pi, in two words."""
+    factors, start = [], 0
+    while start < 128:
+        part = Fraction(TWO_OVER_PI, 2**1280) % Fraction(2) ** (25 - start)
+        high = float(part) if float(part) < part else math.nextafter(part, 0)
+        factors.append((2.0**start, high, float(part - Fraction(high))))
+        # The product must stay where `nearest_integer` works, and the low word's share of it must be small.
+        start = math.floor(min(51 - math.log2(high), -3 - math.log2(factors[-1][2])))
+    return factors
+
+
+def _reduce_in_fp64(x: tensor) -> tuple[tensor, tensor]:
+    (_, *first), *others = _factors()
+    high, low = (constant(word, float64) for word in first)
+    for size, other_high, other_low in others:
+        beyond = abs(x) >= size
+        high, low = where(beyond, other_high, high), where(beyond, other_low, low)
+    wide = x.to(float64)
+    whole, n = nearest_integer(wide, high)
+    return (fma(wide, low, fma(wide, high, -whole)) * float(PI / 2)).to(float32), n
+
+
+def _reduce_in_integers(x: tensor) -> tuple[tensor, tensor]:
     element, size = x.dtype, abs(x)
     width, stored = element.primitive_bitwidth, element.fp_mantissa_width
     bits = bits_of(size, signed=False)

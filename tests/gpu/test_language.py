@@ -1,0 +1,43 @@
+"""The error bounds and the exhaustive casts of tests/language, on the GPU's own instructions."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.language import test_casts, test_maths
+from wavetile.base import dtypes
+
+
+class OnGpu:
+    """Launches a kernel on GPU copies of its arrays, and copies them back."""
+
+    def __init__(self, kernel):
+        self.kernel = kernel
+
+    def __getitem__(self, grid):
+        def launch(*args, **options):
+            copies = []
+
+            def moved(arg):
+                if not isinstance(arg, np.ndarray):
+                    return tuple(map(moved, arg)) if isinstance(arg, tuple) else arg
+                copies.append((arg.view(np.uint8), torch.from_numpy(arg.view(np.uint8)).cuda()))
+                return copies[-1][1].view(getattr(torch, dtypes.lookup(arg.dtype).torch))
+
+            self.kernel[grid](*moved(args), **options)
+            for array, copy in copies:
+                array[...] = copy.cpu().numpy()
+
+        return launch
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_documented_bounds(dtype, monkeypatch):
+    monkeypatch.setattr(test_maths, "apply", OnGpu(test_maths.apply))
+    test_maths.test_documented_bounds(dtype)
+
+
+@pytest.mark.parametrize("source", test_casts.FLOATS)
+def test_every_value(source, monkeypatch):
+    monkeypatch.setattr(test_casts, "convert", OnGpu(test_casts.convert))
+    test_casts.test_every_value("gfx942", source, monkeypatch)  # the target only matters to host arrays
