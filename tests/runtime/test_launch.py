@@ -48,6 +48,12 @@ def test_repr_names_the_code():
     assert kernel[(1,)](X.copy(), 1).name == "put__fp32__1"
 
 
+def test_nvidias_largest_block_is_fitted_to_amd():
+    assert put.compile(X, 2.0, num_warps=32, sanitize=True).metadata.num_warps == 16
+    with pytest.raises(wavetile.OutOfResources):
+        put.compile(X, 2.0, num_warps=32, binding_hints=True)
+
+
 def test_empty_grids_and_arrays_do_nothing():
     out = np.zeros_like(X)
     scale[(0,)](X, out, 2.0, 100)

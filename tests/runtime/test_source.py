@@ -1,8 +1,10 @@
 import ast
+import functools
 import importlib.util
 import linecache
 import types
 
+import numpy as np
 import pytest
 
 import wavetile.language as tl
@@ -93,7 +95,17 @@ def test_the_fingerprint_ignores_what_it_does_not():
     assert fingerprint(i=5, x=6, unused=7) == fingerprint()
 
 
+def test_a_function_that_reaches_a_whole_library_is_described_in_bounded_time():
+    def asserting(x):
+        assert x
+
+    assert Describer().describe(asserting) == Describer().describe(asserting)
+    assert Describer().describe(lambda: pytest.main())
+
+
 def test_descriptions_tell_equal_values_apart():
     values = [1, True, 1.0, 0.0, -0.0, "1", (1,), (True,), tl.float16, tl.bfloat16, None]
     values += [types.SimpleNamespace(a=1), types.SimpleNamespace(a=2), tl.exp, tl.log, lambda: 1, lambda: 2]
+    values += [functools.cache(lambda: 1), functools.cache(lambda: 2), np.full(1, 1 + 1e-12), np.ones(1)]
+    values += [functools.partial(max, tl.constexpr(n)) for n in (1, 2)]
     assert len({Describer().describe(value) for value in values}) == len(values)

@@ -15,12 +15,14 @@ import enum
 import hashlib
 import inspect
 import linecache
+import os
 import re
+import sys
 import textwrap
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from .errors import CompilationError, Location
@@ -172,9 +174,14 @@ def _is_constexpr(value: Any) -> bool:
     return type(value).__name__ == "constexpr"
 
 
-def _is_versioned(module: str | None) -> bool:
-    """Whether a name is enough for a module's contents: they are ours, or do not change their meaning."""
-    return (module or "").partition(".")[0] in ("wavetile", "builtins", "math", "numpy", "torch")
+def _is_ours(module: str | None) -> bool:
+    return (module or "").partition(".")[0] == "wavetile"
+
+
+def _is_fixed(module: str | None) -> bool:
+    """Whether a name is enough for a module's functions: they are ours, or do not change their meaning."""
+    package = (module or "").partition(".")[0]
+    return package in ("wavetile", "numpy", "torch") or package in sys.stdlib_module_names
 
 
 def _with_module_attributes(reads: list[Read], attributes: list[str]) -> list[Read]:
@@ -182,7 +189,7 @@ def _with_module_attributes(reads: list[Read], attributes: list[str]) -> list[Re
     seen = set()
     for read in reads:  # grows as it goes, for `package.module.name`
         module = read.value
-        if isinstance(module, ModuleType) and module not in seen and not _is_versioned(module.__name__):
+        if isinstance(module, ModuleType) and module not in seen and not _is_ours(module.__name__):
             seen.add(module)
             namespace = vars(module)
             reads += [Read(namespace, name, namespace[name]) for name in attributes if name in namespace]
@@ -195,6 +202,7 @@ class Describer:
     def __init__(self) -> None:
         self.reads: list[Read] = []  # every global met on the way
         self._seen: dict[int, tuple[int, Any]] = {}  # holds the objects, so that their ids stay theirs
+        self._depth = 0
 
     def describe(self, value: Any) -> str:
         if value is None or isinstance(value, int | float | str | bytes | enum.Enum):
@@ -207,32 +215,40 @@ class Describer:
             return f"constexpr({self.describe(value.value)})"
         if id(value) in self._seen:
             return f"#{self._seen[id(value)][0]}"
+        if self._depth > _MAX_DEPTH or len(self._seen) > _MAX_OBJECTS:
+            return os.urandom(16).hex()  # too much to vouch for, so it is never taken from the disk
         self._seen[id(value)] = len(self._seen), value
-        return self._describe_object(value)
+        self._depth += 1
+        is_definition = isinstance(value, KernelSource | FunctionType | type)
+        text = self._describe_definition(value) if is_definition else self._describe_instance(value)
+        self._depth -= 1
+        return text
 
-    def _describe_object(self, value: Any) -> str:
+    def _describe_definition(self, value: Any) -> str:
+        name = f"{value.__module__}.{value.__qualname__}"
+        wrapped = getattr(value, "__wrapped__", None)
+        if isinstance(value, KernelSource) and not _is_ours(name):
+            return f"{name} {value.location} {value.src} {self._globals(value.reads(), value._function)}"
+        if _is_fixed(name) and wrapped is None:
+            return name
+        if isinstance(value, type):
+            members = {key: item for key, item in vars(value).items() if key not in _CLASS_INTERNALS}
+            return f"class {name} {self._join((value.__bases__, members))}"
+        return f"{name} {self._join((value.__code__, wrapped))} {self._globals(_uses(value), value)}"
+
+    def _describe_instance(self, value: Any) -> str:
+        """Its class, and whatever it shows or holds."""
         if isinstance(value, Mapping):
             return f"{{{self._join(value.items())}}}"
         if isinstance(value, set | frozenset):
             return f"{{{sorted(map(self.describe, value))}}}"
         if isinstance(value, CodeType):
             return self._join((value.co_code, value.co_names, value.co_consts))
-        if isinstance(value, KernelSource | FunctionType | type):
-            name = f"{value.__module__}.{value.__qualname__}"
-            wrapped = getattr(value, "__wrapped__", None)
-            is_foreign_kernel = isinstance(value, KernelSource) and not name.startswith("wavetile.")
-            if _is_versioned(value.__module__) and wrapped is None and not is_foreign_kernel:
-                return name
-            if isinstance(value, KernelSource):
-                return f"{name} {value.location} {value.src} {self._globals(value.reads(), value._function)}"
-            if isinstance(value, type):
-                members = {key: item for key, item in vars(value).items() if key not in _CLASS_INTERNALS}
-                return f"class {name} {self._join((value.__bases__, members))}"
-            return f"{name} {self._join((value.__code__, wrapped))} {self._globals(_uses(value), value)}"
-        # An instance: its class, and whatever it shows or holds.
         kind = type(value)
         shown = re.sub(r" at 0x\w+", "", repr(value))
-        if _is_versioned(kind.__module__):
+        if hasattr(kind, "tolist"):  # an array, which shows only some of its digits
+            return f"{shown} {value.tolist()}"
+        if _is_fixed(kind.__module__) and kind is not SimpleNamespace:
             return f"{kind.__qualname__} {shown} {self._join(getattr(value, key, None) for key in _HELD)}"
         slots = [getattr(value, slot, None) for slot in getattr(kind, "__slots__", ())]
         return f"{shown} {self._join((kind, getattr(value, '__dict__', None), slots))}"
@@ -246,7 +262,9 @@ class Describer:
 
 
 _CLASS_INTERNALS = ("__dict__", "__weakref__", "__dataclass_fields__", "__annotations__", "_abc_impl")
-_HELD = ("fn", "__func__", "fget")  # where wrappers, methods and properties keep the user's function
+# Where wrappers, methods, properties and partial functions keep what is the user's.
+_HELD = ("fn", "__wrapped__", "__func__", "__self__", "fget", "func", "args", "keywords")
+_MAX_DEPTH, _MAX_OBJECTS = 64, 10_000
 
 
 def _uses(fn: FunctionType) -> list[Read]:
@@ -256,7 +274,7 @@ def _uses(fn: FunctionType) -> list[Read]:
         inner = (names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
         return {*code.co_names, *code.co_freevars}.union(*inner)
 
-    used = sorted(names(fn.__code__))
+    used = sorted(filter(str.isidentifier, names(fn.__code__)))  # pytest adds others to each `assert`
     spaces: list[Mapping[str, Any]] = [_Closure(fn), fn.__globals__]
     reads = [Read(space, name, space[name]) for space in spaces for name in used if name in space]
     return _with_module_attributes(reads, used)

@@ -20,7 +20,7 @@ from .arguments import PLAIN, Call, KernelParam, exact, spelling
 from .compiled import CompiledKernel
 from .devices import Device
 from .errors import LaunchError
-from .launch_options import Grid, parse_grid, parse_options
+from .launch_options import Grid, fitted, parse_grid, parse_options
 from .memo import Family, Memo
 from .tensors import MockTensor, TensorWrapper, reinterpret
 from .variants import Answers, Variants
@@ -142,6 +142,7 @@ class JITFunction(KernelSource, KernelInterface):
             read.namespace.get(read.name, binder.MISSING) is not read.value for read in self._reads.values()
         ):
             self._forget()
+        options = fitted(options, target)
         key = tuple(map(_key, arguments)), options, target
         if key not in self._variants:
             describer = Describer()

@@ -31,7 +31,7 @@ def parse_options(kernel: str, keywords: Mapping[str, Any]) -> Options:
         given["binding_hints"] = True  # programs that wait for each other must not share a block
     if settings.sanitize():
         given["sanitize"] = True
-    if "default_dot_input_precision" in Options._fields and (precision := settings.dot_precision()):
+    if precision := settings.dot_precision():
         given.setdefault("default_dot_input_precision", precision)
     if settings.debug() or given.get("sanitize"):
         given["debug"] = True
@@ -49,6 +49,14 @@ def parse_options(kernel: str, keywords: Mapping[str, Any]) -> Options:
     options = Options(**{name: value for name, value in given.items() if name not in _IGNORED})
     if options.num_warps.bit_count() != 1:
         raise LaunchError(f"`num_warps` must be a power of 2, not {options.num_warps}")
+    return options
+
+
+def fitted(options: Options, target: str) -> Options:
+    """Libraries ask for 1024 threads as 32 warps unless PyTorch is a ROCm build. On AMD that is 16."""
+    insists = options.binding_hints and not options.sanitize
+    if options.num_warps == 32 and target in settings.AMD_TARGETS and not insists:
+        return options._replace(num_warps=16)
     return options
 
 
