@@ -79,6 +79,7 @@ def test_widths_are_those_of_the_assembly(n, stride, bits, opcode, culprit):
         ("global_atomic_cmpswap_x2", 64),
         ("ld.global.L1::evict_last.v4.b32", 128),
         ("st.global.b16", 16),
+        ("cp.async.cg.shared.global", 128),
         ("red.global.add.noftz.bf16x2", 32),
     ],
 )

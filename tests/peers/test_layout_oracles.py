@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +24,7 @@ from wavetile.layout import (
     NvmmaShared,
     Slice,
     SwizzledShared,
+    TileDistribution,
     hardware_view,
     plan_conversion,
     plan_padded,
@@ -32,7 +34,8 @@ from wavetile.layout import (
 
 from ..layout import random_layouts
 
-MFMA_TABLES = Path(__file__).parents[3] / "shared" / "conformance" / "mfma"
+SHARED = Path(__file__).parents[3] / "shared"
+MFMA_TABLES = SHARED / "conformance" / "mfma"
 
 
 def in_gluon(encoding):
@@ -150,6 +153,17 @@ def test_mfma_layouts_match_amds_calculator():
             )
             checked.add(name)
     assert checked == set(shapes)
+
+
+def test_the_summary_has_the_nine_numbers_of_composable_kernels_test():
+    (seed,) = (SHARED / "seeds").glob("004_*")
+    text = re.sub(
+        r"(?m)^\s*\|\s*$", "", seed.read_text("utf-8")
+    )  # the bars of the page that it was saved from
+    ours = TileDistribution.parse(text).summary()
+    counts = [ours.ndim_x, ours.ndim_y, ours.ndim_p, ours.ndim_r]
+    spans = [len(ours.spans), *map(len, ours.spans), *(span[0] for span in ours.spans)]
+    assert counts + spans == [int(number) for number in re.findall(r"EXPECT_EQ\(.*, (\d+)\);", text)]
 
 
 # Prints the shared memory that Triton gives each file.

@@ -32,9 +32,9 @@ FOR_DISPLAY = ("sources", "listings", "layouts")  # the keys that `published` le
 Json = dict[str, Any]
 
 _PTX_CLASSES = {
-    "global_load": r"ld\.global|ld\.volatile\.global|cp\.async\.c[ag]",
-    "global_store": r"st\.global",
-    "global_atomic": r"(atom|red)\..*global",
+    "global_load": r"ld\.global|ld\.volatile\.global|cp\.async\.(c[ag]|bulk\.tensor.*shared.*global)",
+    "global_store": r"st\.global|cp\.async\.bulk\.tensor",
+    "global_atomic": r"(atom|red)\..*global|cp\.reduce",
     "mfma": r"mma\.sync|wgmma\.mma",
 }
 _ORDER = {"access": 0, "dot": 1, "shared": 3, "banks": 4}  # of the notes on one line
@@ -164,11 +164,13 @@ class _Code:
         opcodes, counts = self.opcodes.get(key, []), self.counts.get(key, Counts())
         # Several accesses can share a line; those of this one's width are the likeliest to be its own.
         own = [opcode for opcode in opcodes if access_bits(opcode) == note["vector_bits"]] or opcodes
+        is_scalar = "element_bits" in note and "axis" not in note  # of which a share would say nothing
+        measured = counts.fetched_bytes and not is_scalar
         return {
             "direction": _VERBS[key[1]],
             "instructions": sorted(set(own)),
             "buffer_op": any(opcode.startswith("buffer_") for opcode in own),
-            "used_share": min(counts.bytes / counts.fetched_bytes, 1) if counts.fetched_bytes else None,
+            "used_share": min(counts.bytes / counts.fetched_bytes, 1) if measured else None,
         }
 
     def unexplained(self, notes: list[Json]) -> Iterator[Json]:
@@ -176,7 +178,10 @@ class _Code:
         has_accesses = any(note["kind"] == "access" for note in notes)
         has_dots = any(note["kind"] == "dot" for note in notes)
         for (place, kind), opcodes in self.opcodes.items():
-            if kind in _VERBS and not has_accesses:
+            if kind in _VERBS and (bulk := sum(".bulk." in opcode for opcode in opcodes)):
+                details = {"op": _VERBS[kind], "vector_bits": 128, "count": bulk}
+                yield _place(place) | {"kind": "access", "message": "in bulk, by a tensor map"} | details
+            elif kind in _VERBS and not has_accesses:
                 for bits, count in Counter(map(access_bits, opcodes)).items():
                     details = {"op": _VERBS[kind], "vector_bits": bits, "count": count}
                     yield _place(place) | {"kind": "access", "message": f"{bits // 8} bytes a lane"} | details
@@ -191,8 +196,8 @@ def _access_class(op: str) -> str:
 
 def access_bits(opcode: str) -> int:
     """The bits a lane that a global access moves, from its name in either assembly language."""
-    if opcode.startswith("cp.async"):
-        return 128 if ".cg" in opcode else 32
+    if opcode.startswith("cp."):  # only `cp.async.ca` can move less than 16 bytes
+        return 32 if ".ca." in opcode else 128
     if "." in opcode:
         vector, scalar = re.search(r"\.v(\d)", opcode), re.search(r"\.b?[bfsu](\d+)(x2)?$", opcode)
         return int(vector[1] if vector else 1) * (int(scalar[1]) * (2 if scalar[2] else 1) if scalar else 32)

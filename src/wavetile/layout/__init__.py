@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ..base.lazy import lazy_attributes
 from . import gf2
-from .banks import GFX942_BANKS, GFX950_BANKS, NVIDIA_BANKS, Access, Banks, access, conflict_cycles
+from .banks import GFX942_BANKS, GFX950_BANKS, NVIDIA_BANKS, Access, Banks, access
 from .conversion import Plan, Rename, Shuffle, ThroughShared, plan_conversion, plan_padded
 from .encodings import Blocked, DotOperand, Encoding, Linear, Mfma, NvidiaMma, Slice
 from .gf2 import apply, span
@@ -59,7 +59,6 @@ __all__ = [
     "TileDistribution",
     "access",
     "apply",
-    "conflict_cycles",
     "gf2",
     "hardware_view",
     "plan_conversion",

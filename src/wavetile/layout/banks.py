@@ -167,10 +167,3 @@ def access(layout: Layout, shared: SharedLayout, element_bits: int, widest: int 
     vector = shared.bases[:length]
     aligned = (basis ^ gf2.apply(vector, shared.offset(basis)) for basis in layout.reg)
     return Access(layout, shared, size, vector, tuple(gf2.extend((), aligned)))
-
-
-def conflict_cycles(
-    layout: Layout, shared: SharedLayout, element_bits: int, banks: Banks, write: bool
-) -> int:
-    """The cycles that one warp loses to bank conflicts when it moves its part of the tile."""
-    return access(layout, shared, element_bits).conflict_cycles(banks, write)
