@@ -9,7 +9,7 @@ from wavetile.base.context import Context
 from wavetile.base.options import Options
 from wavetile.base.questions import Questions
 from wavetile.ir.dialects import tt
-from wavetile.passes.guard_signs import guard_signs
+from wavetile.passes.add_fast_path import add_fast_path
 from wavetile.passes.pack_programs import pack_programs
 from wavetile.passes.simplify import simplify
 from wavetile.passes.specialize import ask, specialize
@@ -77,7 +77,7 @@ def check_kernel(seed):
         simplify(module, state)
         check_facts(module.kernel, runs_of(module.kernel, args, programs))
         pack_programs(module, state)
-        guard_signs(module, state)
+        add_fast_path(module, state)
         split_pointers(module, state)
         ir.verify(module)
         simplify(module, state)

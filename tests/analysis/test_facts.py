@@ -74,7 +74,7 @@ def strided(x, out, stride_n):
 
 @wavetile.jit
 def masked(x, out, count):
-    i = tl.program_id(0) * 2048 + tl.arange(0, 2048)
+    i = tl.arange(0, 2048)
     tl.store(out + i, tl.load(x + i, mask=i < count))
 
 

@@ -52,6 +52,32 @@ def test_a_sign_that_no_launch_can_prove_is_tested_in_the_kernel():
 
 
 @wavetile.jit
+def double(x, out, n):
+    i = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    tl.store(out + i, 2 * tl.load(x + i, mask=i < n), mask=i < n)
+
+
+@wavetile.jit
+def total(x, out, n):
+    sums = tl.zeros((1024,), tl.int32)
+    for start in range(0, n, 1024):
+        i = start + tl.arange(0, 1024)
+        sums += tl.load(x + i, mask=i < n, other=0)
+    tl.store(out, tl.sum(sums, 0))
+
+
+@pytest.mark.parametrize("n", [1023, 3073])
+def test_an_odd_length_narrows_only_the_last_tile(n):
+    x, out = np.arange(n, dtype=np.int32), np.zeros(n, np.int32)
+    assert "buffer_store_dwordx4" in double[(wavetile.cdiv(n, 1024),)](x, out, n).asm["amdgcn"]
+    assert_array_equal(out, 2 * x)
+    compiled = total[(1,)](x, out, n)
+    assert out[0] == x.sum()
+    assert "buffer_load_dwordx4" in compiled.asm["amdgcn"]
+    assert "convert_layout" not in compiled.asm["ttgir"]
+
+
+@wavetile.jit
 def copy_block(source, target):
     target.store([0, 0], source.load([0, 0]))
 

@@ -15,6 +15,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ..ir import Op, Value
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from .facts import Facts
 
 VECTOR_BYTES = 16  # the most that a thread moves in one instruction
+_MOST_GOALS = 200  # unrolled code has long chains, and each access would follow its own to the end
 
 ACCESSES = (tt.Load, tt.Store, tt.AtomicRMW, tt.AtomicCAS, ttg.AsyncCopy)  # through `ptr`
 BUFFER_ACCESSES = (
@@ -78,19 +80,27 @@ class Width:
         """A clause that follows "because", then what would help."""
         if self.limit is None:
             return "the tile has no more elements along this axis"
-        return _explain(self.limit, self.limit.value in self.facts.function.body.args)
+        reason = _explain(self.limit, self.limit.value in self.facts.function.body.args)
+        return reason + " (this is the copy for tiles that miss the fast path)" * (
+            "wt.slow_path" in self.op.attrs
+        )
 
 
 def _addresses(op: Any) -> Value:
     return op.offsets if isinstance(op, BUFFER_ACCESSES) else op.ptr
 
 
-def access_width(facts: Facts, op: Any, axis: int) -> Width:
+def pointer_width(facts: Facts, op: Any, axis: int) -> int:
+    """The widest vector that the addresses allow, whatever the mask."""
     unit = unit_of(op.ptr.type)
     along = facts.known(_addresses(op)).axes[axis]
     if isinstance(op, BUFFER_ACCESSES):
         along = axes.add(Axis(1, facts.divisibility(op.ptr)[0], axes.ANY), along, unit)
-    elements = min(along.contiguity, max(along.divisibility // unit, 1))
+    return min(along.contiguity, max(along.divisibility // unit, 1))
+
+
+def access_width(facts: Facts, op: Any, axis: int) -> Width:
+    elements = pointer_width(facts, op, axis)
     if (mask := getattr(op, "mask", None)) is not None and mask.type.shape:
         elements = min(elements, facts.constancy(mask)[axis])
     return Width(elements, facts, op, axis)
@@ -116,7 +126,7 @@ def limits(facts: Facts, op: Any, axis: int, width: int) -> list[Limit]:
         pending.append(Limit("constant", mask, axis))
     search = _Search(facts, width)
     seen, found = set(pending), []
-    for goal in pending:  # grows as it goes
+    for goal in islice(pending, _MOST_GOALS):  # the list grows as it goes
         if search.is_met(goal):
             continue
         steps = list(search.push_back(goal))
@@ -200,7 +210,8 @@ class _Search:
                     return self._aligned(a, b, axis) + self._sign(op)
                 if op.predicate[1:] in (("lt", "ge") if a is op.lhs else ("gt", "le")):
                     return self._aligned(a, b, axis)
-                return [] if op.predicate in ("eq", "ne") else [Limit("inclusive", goal.value)]
+                is_bound = op.predicate not in ("eq", "ne") and not beneath_views(b).type.shape
+                return [Limit("inclusive", goal.value)] if is_bound else []
         if op is not None and op.elementwise and op.pure:
             return [goal._replace(value=operand) for operand in op.operands]
         return []
@@ -216,7 +227,7 @@ class _Search:
             case arith.MulI(a, b):
                 # Either side would do, but a stride is a likelier multiple than the index that it scales.
                 sides = [(x, y) for x, y in ((a, b), (b, a)) if constant_of(x) is None]
-                strides = [(x, y) for x, y in sides if _is_from_arguments(x, self.facts)]
+                strides = [(x, y) for x, y in sides if is_from_arguments(x, self.facts)]
                 return [of(x, factor // every(self.facts.known(y), y.type)) for x, y in strides or sides]
             case arith.DivSI(a, b) | arith.DivUI(a, b) if constant_of(b) in (2, 4, 8):
                 return [of(a, factor * constant_of(b))]
@@ -246,12 +257,12 @@ def beneath_views(value: Value) -> Value:
     return value
 
 
-def _is_from_arguments(value: Value, facts: Facts, depth: int = 4) -> bool:
+def is_from_arguments(value: Value, facts: Facts, depth: int = 4) -> bool:
     op = beneath_views(value).op
     if op is None:
         return beneath_views(value) not in facts.sources
     if isinstance(op, arith.Binary) and depth:
-        return all(_is_from_arguments(operand, facts, depth - 1) for operand in op.operands)
+        return all(is_from_arguments(operand, facts, depth - 1) for operand in op.operands)
     return isinstance(op, arith.Constant)
 
 

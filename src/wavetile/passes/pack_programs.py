@@ -91,6 +91,7 @@ class _Packer:
         place, last = code(tt.MakeRange(0, count)), self.lifted(others)
         self.exists = code(arith.CmpI("sle", place, last))
         self.program_id = code(arith.AddI(self.lifted(first), code(arith.MinSI(place, last)), attrs=exact))
+        self.program_id.name = "tl.program_id(0)"
         self.same: dict[Value, Value] = {}  # uniform values that have been replaced
         self.run(function.body.ops, None)
         function.body.ops = code.ops

@@ -20,6 +20,7 @@ from ..base.questions import Questions
 from ..ir import Module
 from ..ir.types import Tile
 from ..lower import lower
+from ..passes.add_fast_path import add_fast_path
 from ..passes.allocate_shared import allocate_shared
 from ..passes.assign_layouts import assign_layouts
 from ..passes.check_overflow import check_overflow
@@ -29,7 +30,6 @@ from ..passes.expand_casts import expand_casts
 from ..passes.expand_descriptors import expand_descriptors
 from ..passes.expand_dots import expand_dots
 from ..passes.expand_laid_out import expand_laid_out
-from ..passes.guard_signs import guard_signs
 from ..passes.pack_programs import pack_programs
 from ..passes.place_barriers import place_barriers
 from ..passes.simplify import simplify
@@ -46,7 +46,7 @@ BEFORE_LAYOUTS = (
     Pass(expand_dots),
     Pass(expand_casts),
     Pass(pack_programs, optional=True),
-    Pass(guard_signs, optional=True),
+    Pass(add_fast_path, optional=True),
     Pass(split_pointers, optional=True),
     Pass(simplify),
     Pass(choose_warps, optional=True),
@@ -62,7 +62,9 @@ def prepare(module: Module, target: str, options: Options) -> Questions:
     context = _context(target, options)
     has_layouts = _has_layouts(module)
     if not has_layouts:
-        module.attrs |= {"ttg.num-warps": options.num_warps, "ttg.threads-per-warp": context.target.warp_size}
+        is_binding = options.binding_hints and not options.sanitize
+        warps = options.num_warps if is_binding else min(options.num_warps, context.target.max_warps)
+        module.attrs |= {"ttg.num-warps": warps, "ttg.threads-per-warp": context.target.warp_size}
     _check_block(module, context)
     run_passes(CANONICAL, module, context)
     return Questions() if has_layouts and "wt.guard" not in module.attrs else ask(module, context)
@@ -79,6 +81,9 @@ def compile_module(module: Module, target: str, options: Options, answers: tuple
         run_passes(SHARED_MEMORY, module, context)
     else:
         asm["ttir"] = ir.to_text(module, locations=True)
+        if (warps := module.num_warps) < options.num_warps:
+            message = f"{warps} warps in place of {options.num_warps}, because a block can have no more"
+            context.note("hint", module.kernel.loc, message, num_warps=warps)
         specialize(module, context, answers)
         run_passes(BEFORE_LAYOUTS, module, context)
         if context.programs_per_block > 1:
@@ -116,7 +121,10 @@ def run_passes(passes: Iterable[Pass], module: Module, context: Context) -> None
 
 
 def _fit(module: Module, context: Context, backend: Backend) -> tuple[Module, Context, str]:
-    """Run the passes that use shared memory, with fewer and fewer stages until the kernel fits."""
+    """Run the passes that use shared memory, with fewer and fewer stages until the kernel fits.
+
+    At a limit of 0 stages, not even the operands of dots get buffers: they pass through scratch, in rounds.
+    """
     limit = None
     while True:
         attempt, trial = module.clone({}), replace(context, notes=list(context.notes), stage_limit=limit)
@@ -125,11 +133,9 @@ def _fit(module: Module, context: Context, backend: Backend) -> tuple[Module, Co
         try:
             run_passes(SHARED_MEMORY, attempt, trial)
         except OutOfResources:
-            limit = (
-                max((note.details["stages"] for note in trial.notes if note.kind == "loop"), default=1) - 1
-            )
-            if limit < 1:
+            if limit == 0:
                 raise
+            limit = max([1, *(note.details["stages"] for note in trial.notes if note.kind == "loop")]) - 1
         else:
             return attempt, trial, text
 
