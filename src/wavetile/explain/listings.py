@@ -108,6 +108,7 @@ def source_lines(file: str, wanted: Iterable[int]) -> list[tuple[int, str]]:
     except (SyntaxError, ValueError):
         nodes = []
     spans = [range(n.lineno, (n.end_lineno or 0) + 1) for n in nodes if isinstance(n, ast.FunctionDef)]
+    spans.sort(key=len)  # the innermost first
     for number in list(numbers):
-        numbers.update(min((span for span in spans if number in span), key=len, default=range(0)))
+        numbers.update(next((span for span in spans if number in span), ()))
     return [(n, text[n - 1].rstrip().expandtabs(4) if n <= len(text) else "") for n in sorted(numbers)]

@@ -148,7 +148,9 @@ class NvmmaShared(SharedEncoding):
             chunks = columns[gf2.log2(128 // self.element_bits) :]  # the bits above 16 bytes
             for i, chunk in enumerate(chunks, start=3 - len(chunks)):
                 rows[i] ^= chunk
-        return SharedLayout(shape, columns + rows + tile.fill(*(axes if self.swizzle_bytes else order)))
+        return SharedLayout(
+            shape, columns + rows + tile.fill(*(axes if self.swizzle_bytes else reversed(axes)))
+        )
 
 
 class _ByBases(SharedEncoding):
