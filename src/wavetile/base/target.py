@@ -43,6 +43,10 @@ class Target(Protocol):
         """Whether the lowering has instructions for a `tt.fp_to_fp`. Other casts become integer maths."""
         return False
 
+    def scaled_dot(self, op: Any) -> Op | None:
+        """A `tt.dot_scaled` as a `wt.scaled_dot`, if an instruction applies the scales. Others are unpacked."""
+        return None
+
     def has_descriptor(self, descriptor: Value, module: Module) -> bool:
         """Whether a copy engine can serve a tensor descriptor. Others become pointers and masks."""
         return False

@@ -29,7 +29,7 @@ class DescriptorField(Op):
         return {"base": Pointer(element), "shape": i32, "stride": i64, "padding": element}[self.field]
 
 
-@op("wt.scaled_dot", "")
+@op("wt.scaled_dot", "$a, $b, $c{ scale $a_scale}{, $b_scale} attr-dict : signature")
 class ScaledDot(Dot):
     """A `tt.dot_scaled` that matrix cores take as it is. An operand of i8 holds pairs of e2m1 along K.
 

@@ -21,7 +21,7 @@ from .. import codegen
 from ..backend import Backend, Pass
 
 # Importing a module of rules registers them.
-from . import buffers, copies, exchanges, maths, mfma, operands  # noqa: F401
+from . import buffers, copies, exchanges, maths, matrix_cores, mfma, operands  # noqa: F401
 from .code_object import link
 from .convert_buffer_ops import convert_buffer_ops
 from .index_pointers import index_pointers
@@ -56,7 +56,10 @@ class Cdna(Backend):
     def choose_matrix(
         self, dot: tt.Dot, num_warps: int, options: Options, chained: bool
     ) -> MatrixChoice | str:
-        return mfma.choose(self.generation, dot, num_warps, options, chained)
+        return matrix_cores.choose(self.generation, dot, num_warps, options, chained)
+
+    def scaled_dot(self, op: tt.DotScaled) -> Op | None:
+        return matrix_cores.scaled_dot(op) if self.generation > 3 else None
 
     def has_cast(self, op: Op) -> bool:
         return maths.has_fp8_cast(self.generation, op)

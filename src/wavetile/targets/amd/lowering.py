@@ -121,10 +121,12 @@ class AmdLowering(Lowering):
         if self.copies:  # a fence would wait for those too
             self.code.call(waits.WAIT, [waits.counts(lds=0)])
             self.code.call("llvm.amdgcn.s.barrier", [])
-            return
-        self.code.emit(llvm.Fence("release", "workgroup"))
-        self.code.call("llvm.amdgcn.s.barrier", [])
-        self.code.emit(llvm.Fence("acquire", "workgroup"))
+        else:
+            self.code.emit(llvm.Fence("release", "workgroup"))
+            self.code.call("llvm.amdgcn.s.barrier", [])
+            self.code.emit(llvm.Fence("acquire", "workgroup"))
+        if self.code.fold:  # LLVM sinks a load to a later block past anything but what may store
+            self.code.asm("", "~{memory}")
 
     def shuffle_word(self, mode: str, word: Value, offset: Value | int) -> Value:
         return lanes.shuffle(self, mode, word, offset)

@@ -12,7 +12,7 @@ from ...ir.types import Vector, bf16, f8e4m3, f8e4m3fnuz, f16, f32, f64, i1, i8,
 from ...lower.builder import number
 from ...lower.elementwise import convert_float, in_f32
 from .lowering import AmdLowering, rule
-from .mfma import FP8_NAMES
+from .matrix_cores import FP8_NAMES
 
 # One instruction each, good to 1 ulp. They take subnormal numbers for zero, as Triton's do.
 _INSTRUCTIONS: dict[type[Op], str] = {

@@ -1,0 +1,93 @@
+"""Buffer ops are used wherever they are right, and nowhere else."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import wavetile
+import wavetile.language as tl
+
+
+def buffer_ops(compiled):
+    return [note.details["buffer_op"] for note in compiled.binary.notes if "buffer_op" in note.details]
+
+
+@wavetile.jit
+def gather(src, indices, out):
+    at = tl.arange(0, 64)
+    tl.store(out + at, tl.load(src + tl.load(indices + at)))
+
+
+def test_loaded_offsets_may_be_negative_only_in_a_view():
+    data, out = np.arange(256, dtype=np.int32), np.empty(64, np.int32)
+    indices = np.arange(64, dtype=np.int32)
+    assert buffer_ops(gather[(1,)](data, indices, out)) == [True, True, True]
+    assert_array_equal(out, indices)
+    compiled = gather[(1,)](data[128:], indices - 100, out)
+    assert_array_equal(out, indices + 28)
+    assert buffer_ops(compiled) == [True, False, True]
+    assert any("offsets may be negative" in note.message for note in compiled.binary.notes)
+
+
+@wavetile.jit
+def strided_sum(src, out, start, row_stride, step, steps):
+    at = src + start + tl.arange(0, 64)[:, None] * row_stride + tl.arange(0, 16)[None, :]
+    total = tl.zeros((64, 16), tl.int32)
+    for _ in range(steps):
+        total += tl.load(at)
+        at += step
+    tl.store(out + tl.arange(0, 1024).reshape(64, 16), total)
+
+
+@pytest.mark.parametrize(
+    ("view", "start", "row_stride", "step"),
+    [(0, 0, 48, 16), (0, 4096, -48, 16), (0, 160, 48, -16), (4096, -16, -48, -16), (4096, -4000, 48, 16)],
+)
+def test_strides_and_steps_of_either_sign(view, start, row_stride, step):
+    data, out = np.arange(8192, dtype=np.int32) ** 2, np.empty((64, 16), np.int32)
+    strided_sum[(1,)](data[view:], out, start, row_stride, step, 3, num_warps=1, binding_hints=True)
+    at = view + start + np.arange(64)[:, None] * row_stride + np.arange(16)
+    assert_array_equal(out, sum(data[at + i * step] for i in range(3)))
+
+
+def test_offsets_past_2_gib():
+    data, out = np.zeros(1 << 30, np.int32), np.empty(64, np.int32)  # only the pages touched take memory
+    indices = np.arange(64, dtype=np.int32) << 24
+    data[indices] = indices
+    assert buffer_ops(gather[(1,)](data, indices, out)) == [True, False, True]
+    assert_array_equal(out, indices)
+
+
+def test_a_mask_that_all_lanes_share():
+    @wavetile.jit
+    def copy_if(src, out, flag, count):
+        at = tl.arange(0, 128)
+        tl.store(out + at, tl.load(src + at, (flag > 5) & (at < count), -1), flag > 3)
+
+    for flag, expected in ((2, [9] * 128), (4, [-1] * 128), (6, [*range(99), *[-1] * 29])):
+        out = np.full(128, 9, np.int32)
+        copy_if[(1,)](np.arange(99, dtype=np.int32), out, flag, 99)
+        assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scope", "is_buffer_op"),
+    [
+        (np.int64, "gpu", True),
+        (np.float16, "cta", True),
+        (np.float64, "gpu", True),
+        (np.float32, "sys", False),
+        (ml_dtypes.bfloat16, "gpu", False),  # gfx950 has it
+    ],
+)
+def test_atomics(dtype, scope, is_buffer_op):
+    @wavetile.jit
+    def add(sums, old, SCOPE: tl.constexpr):
+        at = tl.arange(0, 512)
+        tl.store(old + at, tl.atomic_add(sums + at, at % 7, at < 496, scope=SCOPE), at < 496)
+
+    sums, old = np.ones(496, dtype), np.zeros(496, dtype)
+    assert buffer_ops(add[(1,)](sums, old, scope))[0] == is_buffer_op
+    assert_array_equal(old, 1)
+    assert_array_equal(sums, 1 + np.arange(496) % 7)

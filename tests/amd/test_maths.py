@@ -1,0 +1,55 @@
+"""The instruction sequences that stand in for LLVM's own give the same bits."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import wavetile
+import wavetile.language as tl
+
+SPECIAL = np.array([0, -0.0, np.inf, -np.inf, np.nan, 1e-45, 3e38, -1e-38, 65520, 6e-8, 3, 1], np.float32)
+
+
+def floats(count, seed):
+    bits = np.random.default_rng(seed).integers(0, 1 << 32, count - len(SPECIAL), np.uint32)
+    return np.concatenate([SPECIAL, bits.view(np.float32)])
+
+
+def test_division_by_a_shared_divisor_is_correctly_rounded():
+    @wavetile.jit
+    def divide(x, y, out):
+        at = tl.arange(0, 1024)
+        tl.store(out + tl.program_id(0) * 1024 + at, tl.load(x + at) / tl.load(y + tl.program_id(0)))
+
+    x, y, out = floats(1024, 0), floats(256, 1), np.empty((256, 1024), np.float32)
+    assert "v_mul_f64" in divide[(256,)](x, y, out, binding_hints=True).asm["amdgcn"]
+    with np.errstate(all="ignore"):
+        assert_array_equal(out, x / y[:, None])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_narrowing_pairs_rounds_to_even(dtype):
+    @wavetile.jit
+    def narrow(x, out):
+        at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+        tl.store(out + at, tl.load(x + at))
+
+    x = floats(1 << 16, 2)
+    x.view(np.uint32)[1 << 15 :] &= 0xFFFFF000  # ties
+    out = np.empty(len(x), dtype)
+    narrow[(64,)](x, out)
+    with np.errstate(all="ignore"):
+        expected = x.astype(dtype)
+    numbers = ~np.isnan(x)
+    assert_array_equal(out.view(np.uint16)[numbers], expected.view(np.uint16)[numbers])
+    assert np.isnan(out[~numbers].astype(np.float32)).all()
+
+
+def test_inline_assembly_is_refused_at_its_line():
+    @wavetile.jit
+    def kernel(x):
+        tl.store(x, tl.inline_asm_elementwise("v_mov_b32 $0, $1", "=v,v", [tl.load(x)], tl.int32, True, 1))
+
+    with pytest.raises(wavetile.CompilationError, match=r"(?s)inline assembly.*v_mov_b32"):
+        kernel.compile(np.zeros(1, np.int32), target="gfx942")

@@ -1,0 +1,175 @@
+"""Dots on the matrix cores of both chips, on the emulator. Small integers make every result exact."""
+
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import wavetile
+import wavetile.language as tl
+from wavetile.ir import types
+from wavetile.targets.amd.matrix_cores import INSTRUCTIONS
+
+RNG = np.random.default_rng(0)
+DTYPES = {
+    types.f64: np.float64,
+    types.f32: np.float32,
+    types.f16: np.float16,
+    types.bf16: ml_dtypes.bfloat16,
+    types.i32: np.int32,
+    types.i8: np.int8,
+    types.f8e4m3: ml_dtypes.float8_e4m3fn,
+    types.f8e5m2: ml_dtypes.float8_e5m2,
+    types.f8e4m3fnuz: ml_dtypes.float8_e4m3fnuz,
+    types.f8e5m2fnuz: ml_dtypes.float8_e5m2fnuz,
+}
+
+
+def small(shape, dtype=np.float16):
+    return RNG.integers(-3, 4, shape).astype(dtype)
+
+
+def mfmas(compiled):
+    return set(re.findall(r"v_mfma\w+", compiled.asm["amdgcn"]))
+
+
+@wavetile.jit
+def tile(at, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    return at + tl.arange(0, ROWS)[:, None] * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+
+
+@wavetile.jit
+def product(a, b, c, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, PRECISION: tl.constexpr = "ieee"):
+    x, y = tl.load(tile(a, M, K)), tl.load(tile(b, K, N))
+    tl.store(tile(c, M, N), tl.dot(x, y, input_precision=PRECISION, out_dtype=c.dtype.element_ty))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [row for row in INSTRUCTIONS if not row.takes_fp4],
+    ids=lambda row: f"{row.name}-{DTYPES[row.a].__name__}-{DTYPES[row.b].__name__}",
+)
+def test_every_instruction_is_chosen_and_right(row, monkeypatch):
+    monkeypatch.setenv("WAVETILE_TARGET", {3: "gfx942", 4: "gfx950"}[row.generations[0]])
+    m, n, k = (4, 64, 16 * row.k) if row.size == 4 else (row.size, row.size, row.k)
+    # The result is transposed, so B is the instruction's first factor.
+    a, b, c = small((m, k), DTYPES[row.b]), small((k, n), DTYPES[row.a]), small((m, n), DTYPES[row.result])
+    precision = "tf32" if row.name.endswith("xf32") else "ieee"
+    compiled = product[(1,)](a, b, c, m, n, k, precision, num_warps=1, matrix_instr_nonkdim=row.size)
+    assert mfmas(compiled) == {row.name}
+    assert_array_equal(c, a.astype(float) @ b.astype(float))
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k", "options"),
+    [
+        (2, 4, 2, {}),  # lanes hold copies along every axis
+        (16, 64, 8, {"matrix_instr_nonkdim": 32}),
+        (128, 8, 128, {"matrix_instr_nonkdim": 4}),
+        (64, 32, 64, {"kpack": 2, "waves_per_eu": 2}),
+    ],
+)
+def test_tiles_that_do_not_match_the_instruction(m, n, k, options):
+    a, b, c = small((m, k)), small((k, n)), small((m, n), np.float32)
+    assert mfmas(product[(1,)](a, b, c, m, n, k, **options))
+    assert_array_equal(c, a.astype(float) @ b.astype(float))
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+def test_a_result_feeds_the_next_dot_from_registers(target, monkeypatch):
+    @wavetile.jit
+    def chain(a, b, c, out):
+        first = tl.dot(tl.load(tile(a, 64, 32)), tl.load(tile(b, 32, 32)))
+        tl.store(tile(out, 64, 32), tl.dot(first.to(tl.float16), tl.load(tile(c, 32, 32))))
+
+    monkeypatch.setenv("WAVETILE_TARGET", target)
+    a, b, c, out = small((64, 32)), small((32, 32)), small((32, 32)), small((64, 32), np.float32)
+    compiled = chain[(1,)](a, b, c, out, num_warps=2)
+    assert_array_equal(out, a.astype(float) @ b @ c)
+    assert compiled.asm["ttgir"].count("local_alloc") == 3  # the three loads
+    assert not [
+        note for note in compiled.binary.notes if note.kind == "conversion" and "route" in note.details
+    ]
+
+
+def scaled_operand(format, rows, k):
+    """What the kernel loads, its scales, and the numbers that they stand for; each has K last."""
+    scales = RNG.integers(125, 130, (rows, k // 32), np.uint8)
+    if format == "e2m1":
+        codes = RNG.integers(0, 16, (rows, k), np.uint8)
+        stored, values = codes[:, ::2] | codes[:, 1::2] << 4, codes.view(ml_dtypes.float4_e2m1fn)
+    else:
+        stored = values = small((rows, k), DTYPES[types.f8e4m3 if format == "e4m3" else types.f8e5m2])
+    return stored, scales, values.astype(float) * 2.0 ** (scales.repeat(32, 1) - 127.0)
+
+
+@pytest.mark.parametrize(
+    ("formats", "m", "n", "k"),
+    [(("e4m3", "e2m1"), 32, 64, 128), (("e2m1", "e2m1"), 16, 32, 256), (("e2m1", "e5m2"), 16, 16, 64)],
+)
+def test_gfx950_applies_scales_in_the_instruction(formats, m, n, k, monkeypatch):
+    @wavetile.jit
+    def scaled(a, a_scale, b, b_scale, c, SHAPE: tl.constexpr, FORMATS: tl.constexpr):
+        M: tl.constexpr = SHAPE[0]
+        N: tl.constexpr = SHAPE[1]
+        x, y = tl.load(tile(a, M, SHAPE[2])), tl.load(tile(b, N, SHAPE[3]))
+        x_scale, y_scale = tl.load(tile(a_scale, M, SHAPE[4])), tl.load(tile(b_scale, N, SHAPE[4]))
+        tl.store(tile(c, M, N), tl.dot_scaled(x, x_scale, FORMATS[0], y.T, y_scale, FORMATS[1]))
+
+    monkeypatch.setenv("WAVETILE_TARGET", "gfx950")
+    (a, a_scale, x), (b, b_scale, y) = scaled_operand(formats[0], m, k), scaled_operand(formats[1], n, k)
+    c = small((m, n), np.float32)
+    compiled = scaled[(1,)](
+        a, a_scale, b, b_scale, c, (m, n, a.shape[1], b.shape[1], k // 32), formats, num_warps=2
+    )
+    assert [name[:16] for name in mfmas(compiled)] == ["v_mfma_scale_f32"]
+    assert_array_equal(c, x @ y.T)
+    wavetile.ir.parse(compiled.asm["ttgir"])
+
+
+@wavetile.jit
+def matmul(a, b, c, K, a_strides, b_strides, rows, GATHER: tl.constexpr):
+    """With GATHER, each step's place along K is loaded, so that the next address cannot be masked."""
+    side, depth = tl.arange(0, 64), tl.arange(0, 32)
+    a += side[:, None] * a_strides[0] + depth[None, :] * a_strides[1]
+    b += depth[:, None] * b_strides[0] + side[None, :] * b_strides[1]
+    total = tl.zeros((64, 64), tl.float32)
+    for step in range(tl.cdiv(K, 32)):
+        skip = tl.multiple_of(tl.load(rows + step), 32) if GATHER else 0
+        live = depth < K - 32 * step
+        x = tl.load(a + skip * a_strides[1], live[None, :], 0.0)
+        total = tl.dot(x, tl.load(b + skip * b_strides[0], live[:, None], 0.0), total)
+        if not GATHER:
+            a, b = a + 32 * a_strides[1], b + 32 * b_strides[0]
+    tl.store(tile(c, 64, 64), total)
+
+
+@pytest.mark.parametrize(
+    ("target", "order", "stages", "gather"),
+    [
+        ("gfx942", "C", 2, False),
+        ("gfx942", "F", 2, True),
+        ("gfx950", "C", 2, False),
+        ("gfx950", "F", 4, False),
+        ("gfx950", "C", 3, True),
+    ],
+)
+def test_pipelined_loops_of_any_length_pass_the_sanitizer(target, order, stages, gather, monkeypatch):
+    monkeypatch.setenv("WAVETILE_TARGET", target)
+    a, b, c = small((64, 176)).copy(order), small((176, 64)).copy(order), small((64, 64), np.float32)
+    strides = [tuple(stride // 2 for stride in x.strides) for x in (a, b)]
+    for k in (176, 64, 16, 0):
+        starts = np.arange(0, k, 32, dtype=np.int32)
+        args = a, b, c, k, *strides, starts, gather
+        compiled = matmul.warmup(*args, grid=(1,), num_stages=stages, binding_hints=True)
+        with monkeypatch.context() as patch:  # only the run: checks in the code would stop the pipelining
+            patch.setenv("WAVETILE_SANITIZE", "1")
+            compiled[(1,)](*args)
+        assert_array_equal(c, a[:, :k].astype(float) @ b[:k].astype(float))
+    (loop,) = [note for note in compiled.binary.notes if note.kind == "loop"]
+    assert loop.details["stages"] == stages
+    direct = re.search(r"buffer_load_dwordx4 .* lds", compiled.asm["amdgcn"])
+    assert bool(direct) == ("ds_read_b64_tr_b16" in compiled.asm["amdgcn"]) == (target == "gfx950")
+    assert {note.details["ways"] for note in compiled.binary.notes if note.kind == "banks"} == {1}
