@@ -1,0 +1,96 @@
+"""`wavetile opt` and `wavetile compile`."""
+
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from wavetile.cli import main
+
+SAMPLES = Path(__file__).with_name("samples")
+
+GOOD = "tt.func @f(%n: i32) -> i32 {\n  %0 = arith.subi %n, %n : i32\n  tt.return %0 : i32\n}\n"
+BAD = GOOD.replace("subi", "subf")
+
+
+def wavetile(*args, input=None):
+    return CliRunner().invoke(main, list(map(str, args)), input=input, catch_exceptions=False)
+
+
+def test_passes_run_in_order_and_can_be_traced():
+    result = wavetile("opt", "-inline", "--canonicalize", "-mlir-print-ir-after-all", input=GOOD)
+    assert "tt.return %c0_i32" in result.stdout
+    _, first, second = result.stderr.split("// -----// IR Dump After ")
+    assert first.startswith("inline") and "arith.subi" in first
+    assert second.startswith("canonicalize") and second.rstrip().endswith(result.stdout.rstrip())
+
+
+def test_an_error_in_one_part_spares_the_others():
+    result = wavetile("opt", "-split-input-file", input="// -----\n".join([GOOD, BAD, GOOD]))
+    assert result.exit_code == 1
+    assert result.stdout.count("tt.func") == 2
+    assert result.stderr.splitlines()[1:] == ["  %0 = arith.subf %n, %n : i32", "       ^"]
+    assert ":7:8: error: 'arith.subf' needs" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "comment", "complaint"),
+    [
+        (BAD, "expected-error @+2 {{hold floats}}", ""),
+        (BAD, "expected-error-re @+2 {{hold {{fl.*s}}, but}}", ""),
+        (BAD, "expected-error @+2 {{other words}}", "was not produced"),
+        (BAD, "expected-error @below {{hold floats}}", "was not produced"),
+        (BAD, "no expectation", "hold floats"),
+        (GOOD, "expected-error @+2 {{hold floats}}", "was not produced"),
+    ],
+)
+def test_verify_diagnostics(text, comment, complaint):
+    result = wavetile("opt", "-verify-diagnostics", input=f"// {comment}\n{text}")
+    assert result.exit_code == bool(complaint)
+    assert complaint in result.stderr
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--no-such-pass",
+        "-canonicalize=fast",
+        "--convert-triton-amdgpu-to-llvm=arch=gfx1100",
+        "--convert-builtin-func-to-llvm=ftz=maybe",
+    ],
+)
+def test_wrong_usage_exits_with_2(flag):
+    assert wavetile("opt", flag, input=GOOD).exit_code == 2
+
+
+def test_passes_are_listed():
+    assert "--tritonamdgpu-optimize-epilogue\n    Store" in wavetile("opt", "--list-passes").stdout
+
+
+def test_files_as_windows_saves_them(tmp_path):
+    text = (SAMPLES / "layouts.mlir").read_text()
+    (tmp_path / "in.mlir").write_text("// größe\n" + text, encoding="utf-8-sig", newline="\r\n")
+    assert wavetile("opt", tmp_path / "in.mlir", "-o", tmp_path / "out.mlir").exit_code == 0
+    assert (tmp_path / "out.mlir").read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("target", "stage", "mark"),
+    [
+        ("gfx942", "ttgir", b"#ttg.blocked"),
+        ("gfx942", "amdgcn", b"s_endpgm"),
+        ("gfx942", "hsaco", b"\x7fELF"),
+        ("sm_90", "ptx", b".entry tiles"),
+    ],
+)
+def test_compile_emits_each_stage(target, stage, mark, tmp_path):
+    result = wavetile(
+        "compile", SAMPLES / "tiles.mlir", "--target", target, "--emit", stage, "-o", tmp_path / "out"
+    )
+    assert result.exit_code == 0, result.stderr
+    assert mark in (tmp_path / "out").read_bytes()
+
+
+def test_compile_cannot_go_backwards():
+    result = wavetile("compile", SAMPLES / "layouts.mlir", "--target", "gfx942", "--emit", "ttir")
+    assert result.exit_code == 2 and "not to ttir" in result.stderr
