@@ -14,7 +14,7 @@ from ..base.source import KernelSource
 from ..language import arithmetic, debugging, loops
 from ..language.aggregates import Aggregate
 from ..language.building import builder
-from ..language.casts import item
+from ..language.casts import item, to_tensor
 from ..language.compile_time import constexpr, constexpr_type, must_use_result, unwrap
 from ..language.dtypes import int1, tuple_type
 from ..language.values import Handle, Record, handles, tensor
@@ -62,6 +62,8 @@ def attribute(owner: Any, name: str, *default: Any) -> Any:
             return _type_of(owner)
         if default:
             return default[0]
+        if name in ("to", "dtype") and is_number(owner):  # such as an argument that happens to equal 1
+            return getattr(to_tensor(owner), name)
         raise
     if isinstance(found, KernelSource) and isinstance(owner, Aggregate) and name not in vars(owner):
         method = partial(builder().call, found, owner)
