@@ -263,3 +263,41 @@ def test_the_public_interface_is_what_the_reference_lists(request):
     for name in wavetile.__all__:
         assert getattr(wavetile, name) and f"`{name}" in page, name
     assert TRITON_VERSION in page
+
+
+def test_parameters_of_every_kind_and_awkward_name():
+    @wavetile.jit
+    def nothing():
+        pass
+
+    @wavetile.jit
+    def awkward(type, /, target, *rest, grid: tl.constexpr = 1, num_warps: tl.constexpr = 4):
+        tl.store(type, target + rest[0] + rest[-1] + grid + num_warps)
+
+    out = np.zeros(1, np.int32)
+    for _ in range(3):
+        nothing[(1,)]()
+        assert awkward[(1,)](out, 10000, 2000, 300, grid=40, num_warps=2).metadata.num_warps == 2
+        assert out[0] == 12342
+    assert awkward.compile(out, 2, 3, target="gfx950").target == "gfx950"
+
+
+def test_both_ends_of_an_array_over_4_gib():
+    huge, out = np.zeros(2**32 + 64, np.int8), np.zeros(1, np.int8)  # untouched pages take no memory
+    huge[[5, 2**31 + 5, -1]] = 1, 2, 3
+    middle = huge[2**31 + 3 :]
+    for view, offset, expected in [(huge, 2**32 + 63, 3), (middle, 2, 2), (middle, 2 - 2**31, 1)]:
+        copy_one[(1,)](view, out, offset)
+        assert out[0] == expected
+
+
+def test_a_fault_in_a_block_of_packed_programs_names_the_users_program():
+    @wavetile.jit
+    def rows(x, out):
+        index = tl.program_id(0) * 32 + tl.arange(0, 32)
+        tl.store(out + index, tl.load(x + index))
+
+    x = np.zeros(32 * 4099, np.float16)
+    assert rows[(4099,)](x, x.copy(), num_warps=1).binary.programs_per_block > 1
+    with pytest.raises(KernelFault, match=r"program \(4098, 0, 0\)"):
+        rows[(4099,)](x, x[:-32].copy(), num_warps=1)

@@ -72,6 +72,16 @@ def test_a_program_is_run_as_python_would_and_its_children_get_wavetile(tmp_path
         assert result.stdout.split() == ["__main__", "--target", "-h", "wavetile.runtime.jit", "gfx950"]
 
 
+def test_a_spawned_worker_gets_wavetile(tmp_path):
+    (script := tmp_path / "spawning.py").write_text(
+        "import multiprocessing, triton\n"
+        "def home(): return triton.jit.__module__\n"
+        "if __name__ == '__main__':\n"
+        "    with multiprocessing.get_context('spawn').Pool(1) as pool: print(pool.apply(home))\n"
+    )
+    assert run(script).stdout == "wavetile.runtime.jit\n"
+
+
 @pytest.mark.parametrize(("value", "message"), [("0", "`x`"), ("unknown", "unknown")])
 def test_errors_name_the_line_without_a_traceback(tmp_path, value, message):
     (script := tmp_path / "faulty.py").write_text(FAULTY.format(value))

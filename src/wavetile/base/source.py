@@ -175,7 +175,7 @@ def _is_constexpr(value: Any) -> bool:
 
 
 def _is_ours(module: str | None) -> bool:
-    return (module or "").partition(".")[0] == "wavetile"
+    return (module or "").partition(".")[0] in ("wavetile", "triton")  # which we stand in for
 
 
 def _is_fixed(module: str | None) -> bool:

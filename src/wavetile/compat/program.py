@@ -27,17 +27,33 @@ def _environment(changes: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _inherited() -> Iterator[None]:
+    """Give child processes a `triton` that installs us. `multiprocessing` passes on `sys.path` instead."""
+    folder = str(Path(__file__).with_name("path"))
+    sys.path.insert(1, folder)
+    try:
+        with _environment(
+            {"PYTHONPATH": os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))}
+        ):
+            yield
+    finally:
+        if folder in sys.path:
+            sys.path.remove(folder)
+
+
+@contextlib.contextmanager
 def prepare(target: str | None, sanitize: bool = False, compiler: str = "wavetile") -> Iterator[None]:
-    """Have Triton's kernels run through us, here and in child processes, which inherit the environment."""
-    changes = {"WAVETILE_TARGET": target or "", "WAVETILE_SANITIZE": "1" if sanitize else ""}
-    if compiler == "wavetile":
-        paths = str(Path(__file__).with_name("path")), os.environ.get("PYTHONPATH")
-        changes["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    """Have Triton's kernels run through us. Settings go in the environment, which child processes inherit."""
+    changes = {"WAVETILE_TARGET": target, "WAVETILE_SANITIZE": "1" if sanitize else None}
     with _environment({name: value for name, value in changes.items() if value}):
         if compiler == "triton":
             from . import real_triton
-        with install() if compiler == "wavetile" else real_triton.install():
-            yield
+
+            with real_triton.install():
+                yield
+        else:
+            with install(), _inherited():
+                yield
 
 
 def run_program(script: str | None, module: str | None, args: Sequence[str]) -> None:

@@ -64,6 +64,8 @@ class DescriptorValue(int):
 
 def constant(value: Any) -> Any:
     """A compile-time value as the front end takes it: `tl.constexpr` unwrapped, and lists as tuples."""
+    if type(value) in PLAIN:
+        return value
     if type(value).__name__ == "constexpr":
         return constant(value.value)
     if type(value) in (list, tuple):

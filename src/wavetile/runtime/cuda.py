@@ -25,6 +25,7 @@ from .devices import Program, target_name
 from .errors import DeviceError, LaunchError, call_site
 from .gpu import HEADER_BYTES, GpuDevice, GpuProgram, Launcher, Library
 from .launch_options import Grid
+from .ptx import assemble
 from .stored import bytes_from_json, bytes_to_json
 
 _DEVICE_ATTRIBUTES = {
@@ -39,9 +40,6 @@ _DEVICE_ATTRIBUTES = {
     "max_shared_mem": 97,
 }
 _FUNC_MAX_THREADS, _FUNC_LOCAL_BYTES, _FUNC_NUM_REGS, _FUNC_MAX_DYNAMIC_SHARED_BYTES = 0, 3, 4, 8
-_JIT_ERROR_LOG, _JIT_ERROR_LOG_BYTES, _JIT_TARGET = 5, 6, 9
-_JIT_INPUT_PTX = 1
-_TARGET_COMPUTE_90A = 0x10000 + 90
 _MEMHOSTALLOC_PORTABLE_AND_MAPPED = 0x01 | 0x02
 _MAP_UNSIGNED_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # by size
 _MAP_FLOAT_TYPES = {"fp16": 6, "fp32": 7, "fp64": 8, "bf16": 9}  # which matter for padding with NaN
@@ -110,46 +108,25 @@ class CudaDevice(GpuDevice):
             self.cuda.call("cuStreamSynchronize", stream)
 
     def load(self, binary: Binary) -> Program:
-        ptx = str(binary.asm["ptx"])
-        key = cache.key(ptx, self.capability, self.cuda.get(c_int, "cuDriverGetVersion").value)
+        ptx, gpu_name = str(binary.asm["ptx"]), f"sm_{self.capability}{'a' * (binary.target == 'sm_90')}"
+        key = cache.key(ptx, gpu_name, self.cuda.get(c_int, "cuDriverGetVersion").value)
+        image: bytes | None
+        if stored := cache.load(key):
+            image = bytes_from_json(stored)
+        elif image := assemble(ptx, gpu_name):
+            cache.store(key, bytes_to_json(image))
         with self.selected():
-            if stored := cache.load(key):
-                return CudaProgram(self, binary, bytes_from_json(stored))
-            cubin = self._assemble(ptx, binary.target)
-            cache.store(key, bytes_to_json(cubin))
-            return CudaProgram(self, binary, cubin)
-
-    def _assemble(self, ptx: str, target: str) -> bytes:
-        cuda = self.cuda
-        errors = ctypes.create_string_buffer(1 << 13)
-        options = {_JIT_ERROR_LOG: ctypes.addressof(errors), _JIT_ERROR_LOG_BYTES: len(errors)}
-        if target == "sm_90":
-            options[_JIT_TARGET] = _TARGET_COMPUTE_90A
-        # The driver keeps pointers to both arrays until the link is destroyed.
-        names, values = (c_int * len(options))(*options), (c_void_p * len(options))(*options.values())
-        link, cubin, size = c_void_p(), c_void_p(), c_size_t()
-        cuda.call("cuLinkCreate_v2", len(options), names, values, byref(link))
-        try:
-            text = ptx.encode() + b"\0"
-            cuda.call(
-                "cuLinkAddData_v2", link, _JIT_INPUT_PTX, text, c_size_t(len(text)), b"kernel", 0, None, None
-            )
-            cuda.call("cuLinkComplete", link, byref(cubin), byref(size))
-            return ctypes.string_at(cubin, size.value)
-        except DeviceError as error:
-            raise DeviceError(f"{error.message}\n{errors.value.decode(errors='replace')}") from None
-        finally:
-            cuda.functions.cuLinkDestroy(link)
+            return CudaProgram(self, binary, image or ptx.encode())
 
 
 class CudaProgram(GpuProgram):
     device: CudaDevice
 
-    def __init__(self, device: CudaDevice, binary: Binary, cubin: bytes) -> None:
+    def __init__(self, device: CudaDevice, binary: Binary, image: bytes) -> None:
         super().__init__(device, binary)
         cuda = device.cuda
-        self._cubin = cubin  # with lazy loading, the driver may read it later
-        module = cuda.get(c_void_p, "cuModuleLoadData", cubin)
+        self._image = image  # with lazy loading, the driver may read it later
+        module = cuda.get(c_void_p, "cuModuleLoadData", image)
         self._function = cuda.get(c_void_p, "cuModuleGetFunction", module, binary.name.encode())
         for what, needed, limit in (
             ("bytes of shared memory", binary.shared_bytes, device.attribute("max_shared_mem")),

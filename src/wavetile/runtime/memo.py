@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .devices import Device
-from .launch_options import parse_grid
 from .variants import Variants
 
 LIMIT = 4096  # a program whose sizes never repeat must not leak
@@ -47,9 +46,10 @@ class Memo(dict[Any, Any]):
 
     def __missing__(self, key: tuple[Any, ...]) -> Any:
         variants, device, places = self._families[self._family_key(key)]
+        counts = key[0]
         # A grid of anything but integers, such as tensors, could change and still be the same key.
-        if all(type(count) is int and count for count in key[0]):
-            grid, values = parse_grid(key[0], dict), [key[2 + 2 * place] or 0 for place in places]
+        if 0 < len(counts) <= 3 and {*map(type, counts)} == {int} and min(counts) > 0 and max(counts) < 2**31:
+            grid, values = (*counts, 1, 1)[:3], [key[2 + 2 * place] or 0 for place in places]
             kernel = variants.kernel(variants.answer(values, grid))
             if launcher := kernel.program(device).shortcut(grid, values, places, kernel):
                 if len(self) >= LIMIT:
