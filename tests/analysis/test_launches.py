@@ -78,6 +78,24 @@ def test_an_odd_length_narrows_only_the_last_tile(n):
 
 
 @wavetile.jit
+def hinted_rows(x, starts, out):
+    i = tl.arange(0, 1024)
+    pointers = x + tl.load(starts + tl.program_id(0)) + i
+    sums = tl.zeros((1024,), tl.int32)
+    for _ in range(tl.load(starts + 2)):
+        sums += tl.load(tl.multiple_of(pointers, 16))
+        pointers += 1024
+    tl.store(out + tl.program_id(0) * 1024 + i, sums)
+
+
+def test_a_hint_on_pointers_outlives_their_split():
+    x, out = np.arange(4096, dtype=np.int32), np.zeros((2, 1024), np.int32)
+    compiled = hinted_rows[(2,)](x, np.array([4, 40, 3], np.int32), out)
+    assert_array_equal(out, [x[start : start + 3072].reshape(3, 1024).sum(0) for start in (4, 40)])
+    assert "buffer_load_dwordx4" in compiled.asm["amdgcn"]
+
+
+@wavetile.jit
 def copy_block(source, target):
     target.store([0, 0], source.load([0, 0]))
 
@@ -199,6 +217,28 @@ def test_small_programs_share_a_block(rows):
 def test_binding_hints_are_kept(monkeypatch):
     monkeypatch.setenv("WAVETILE_BINDING_HINTS", "1")
     assert not hints(launch_normalise(5, 60, num_warps=1))
+
+
+@wavetile.jit
+def shuffled(x, out):
+    row, i = tl.program_id(0), tl.arange(0, 32)
+    values = tl.load(x + tl.multiple_of(row * 32, 32) + i)
+    evens, odds = tl.split(tl.trans(values.reshape(4, 8)).reshape(16, 2))
+    mixed = tl.gather(tl.join(odds, tl.cumsum(evens, 0)).reshape(32), (i + row) % 32, 0)
+    if row % 2 == 0:
+        mixed += tl.argmax(values, 0)
+    else:
+        mixed += tl.sort(values)
+    tl.store(out + row * 32 + i, mixed)
+
+
+def test_packing_keeps_the_meaning_of_views_scans_and_branches():
+    x, out = np.random.default_rng(0).integers(0, 999, (7, 32), np.int32), np.zeros((7, 32), np.int32)
+    assert hints(shuffled[(7,)](x, out, num_warps=1))[0]["programs_per_block"] > 7
+    for row, values in enumerate(x):
+        evens, odds = values.reshape(4, 8).T.reshape(16, 2).T
+        mixed = np.roll(np.stack([odds, evens.cumsum()], 1).ravel(), -row)
+        assert_array_equal(out[row], mixed + (np.sort(values) if row % 2 else values.argmax()))
 
 
 @wavetile.jit

@@ -64,8 +64,6 @@ class Addresses:
                         self.varying[arg] = self.varying[result] = self.varying[init]
             for block in op.blocks if op.region_fields else ():
                 self._walk(block.ops)
-            if has_hints(op.attrs):  # a hint is about the whole, and says nothing of its terms
-                continue
             for result in op.results:
                 if is_pointer_tile(result):
                     if (terms := self._pointer(op, result)) is not None:
@@ -86,6 +84,8 @@ class Addresses:
 
     def _integer(self, op: Op) -> Terms | None:
         match op:
+            case _ if has_hints(op.attrs):  # a hint is about the whole, and says nothing of its terms
+                return None
             case arith.Constant(int(number)):
                 return (Term(None, (), number),)
             case tt.Splat(scalar):
@@ -139,7 +139,7 @@ class Addresses:
 
     def _before_moves(self, value: Value, seen: dict[Value, Value]) -> Value:
         start = value
-        while (op := value.op) and value not in seen and not has_hints(op.attrs):
+        while (op := value.op) and value not in seen:
             sides = {self._before_moves(side, seen) for side in choices(value)}
             if isinstance(op, tt.AddPtr) and _is_uniform(op.offset):
                 value = op.ptr

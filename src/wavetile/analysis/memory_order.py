@@ -7,13 +7,14 @@ work out afresh leave such a kernel alone.
 
 from __future__ import annotations
 
-from ..ir import Value
+from ..ir import Op, Value
 from ..ir.dialects import gpu, scf, tt
 from ..ir.types import Pointer
 
 
 def depends_on_threads(function: tt.Func) -> bool:
     tensors: dict[Value, frozenset[Value]] = {}  # the arguments that each pointer may come from
+    receivers: dict[Op, list[Value]] = {}  # of each yield's values
     loads, stores = [], []
     for op in function.walk():
         if isinstance(op, gpu.Barrier | gpu.LocalBarrier | tt.InlineAsm | scf.While):
@@ -22,6 +23,11 @@ def depends_on_threads(function: tt.Func) -> bool:
             loads.append(op.ptr)
         elif isinstance(op, tt.Store):
             stores.append(op.ptr)
+        if isinstance(op, scf.For | scf.If):
+            receivers |= {block.terminator: op.results for block in op.blocks}
+        for result, value in zip(receivers.get(op, ()), op.operands, strict=False):
+            if isinstance(value.type.scalar, Pointer):
+                tensors[result] = tensors.get(result, frozenset()).union(tensors.get(value, [value]))
         sources = [v for v in op.operands if isinstance(v.type.scalar, Pointer)]
         if isinstance(op, scf.For):
             for arg, result, init in zip(op.carried, op.results, op.inits, strict=True):

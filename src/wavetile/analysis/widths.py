@@ -23,7 +23,7 @@ from ..ir.dialects import amdg, arith, tt, ttg
 from ..ir.dialects.arith import constant_of
 from . import axes
 from .axes import Axis
-from .transfer import every, unit_of
+from .transfer import every, hint_of, unit_of
 
 if TYPE_CHECKING:
     from .facts import Facts
@@ -96,7 +96,8 @@ def pointer_width(facts: Facts, op: Any, axis: int) -> int:
     along = facts.known(_addresses(op)).axes[axis]
     if isinstance(op, BUFFER_ACCESSES):
         along = axes.add(Axis(1, facts.divisibility(op.ptr)[0], axes.ANY), along, unit)
-    return min(along.contiguity, max(along.divisibility // unit, 1))
+    promised = hint_of(op.attrs, "wt.widths", max(_addresses(op).type.rank, 1))[axis]  # see `split_pointers`
+    return max(min(along.contiguity, along.divisibility // unit), promised)
 
 
 def access_width(facts: Facts, op: Any, axis: int) -> Width:

@@ -85,7 +85,7 @@ def inputs(step: Row) -> Sequence[int]:
 def _step(n: int, name: str, *numbers: int) -> Iterator[str]:
     match name, *numbers:
         case "argument", index, bits:
-            yield f"x = values[{index}]"
+            yield f"x = int(values[{index}])"
             yield f"if x > {intervals.whole(bits)[1]}: x = wrap(x, {bits})"  # it is unsigned
             yield f"v{n} = x, x"
         case "shape", index, axis:

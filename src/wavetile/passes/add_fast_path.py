@@ -3,7 +3,7 @@
 Two conditions on an index `start + arange` are worth it:
 
 - `index % n` counts up only if `start` is not negative, which intervals cannot show if it was loaded.
-- The mask `index < n` can change inside a vector if `n` is odd, but is all true in every tile before the last.
+- The mask `index < n` can change inside a vector if `n` is odd, but is all true before the last tile.
 
 The rest of the block, which may be a loop's body, is then compiled twice:
 
@@ -40,11 +40,13 @@ class _Condition(NamedTuple):
 
 def add_fast_path(module: Module, context: Context) -> None:
     ops = list(module.kernel.walk())
-    if not any(isinstance(op, arith.DivSI | arith.RemSI | arith.CmpI) and op.result.type.shape for op in ops):
+    on_tiles = {type(op) for op in ops if op.results and op.result.type.shape}
+    finders = [_masks] * (arith.CmpI in on_tiles) + [_signs] * bool(on_tiles & {arith.DivSI, arith.RemSI})
+    if not finders:
         return
     facts = Facts(module.kernel)
     accesses = [op for op in ops if isinstance(op, ACCESSES) and op.ptr.type.shape]
-    wanted = {each.op: each for op in accesses for each in (*_signs(op, facts), *_masks(op, facts))}
+    wanted = {each.op: each for op in accesses for find in finders for each in find(op, facts)}
     for owner in (op for op in ops if op.region_fields) if wanted else ():
         for block in owner.blocks:
             here = [wanted[op] for op in block.ops if op in wanted]

@@ -34,11 +34,13 @@ def choose_warps(module: Module, context: Context) -> None:
     if not accesses or any(isinstance(op, _HAVE_OWN_LAYOUT) for op in ops) or depends_on_threads(function):
         return
     given, lanes = module.num_warps, module.warp_size
+    has_loops = any(isinstance(op, scf.For) for op in ops)
+    comfortable = _MOST_REGISTERS if has_loops else _COMFORTABLE  # a loop may want few warps, to sync less
 
     def excess(warps: int, registers: float) -> float:
         """How many registers a thread has too many."""
         available = min(_REGISTERS_PER_LANE // warps, _MOST_REGISTERS) - _OVERHEAD
-        return max(registers / (warps * lanes) - min(available, _COMFORTABLE), 0)
+        return max(registers / (warps * lanes) - min(available, comfortable), 0)
 
     warps, registers = given, _peak_registers(function.body, _data(ops), set())
     if excess(given, registers):
@@ -46,7 +48,7 @@ def choose_warps(module: Module, context: Context) -> None:
         candidates = [1 << n for n in range(context.target.max_warps.bit_length())]
         warps = min(candidates, key=lambda n: (excess(n, registers) * n, abs(n - given)))
         reason = f"each thread would hold {registers / (given * lanes):.0f} registers of tiles"
-    elif not any(isinstance(op, scf.For) for op in ops):
+    elif not has_loops:
         largest = max(op.ptr.type.size * unit_of(op.ptr.type) for op in accesses)
         while warps > _FEWEST_WARPS and largest < warps * lanes * VECTOR_BYTES:
             warps //= 2
@@ -78,6 +80,9 @@ def _peak_registers(block: Block, sizes: dict[Value, float], live_after: set[Val
     live = set(live_after)
     peak = 0.0
     for op in reversed(block.ops):
+        # A tile that only passes from one elementwise op to the next op need never be whole.
+        if not op.elementwise or not op.pure:
+            peak = max(peak, sum(sizes[value] for value in live))
         live.difference_update(op.results)
         if isinstance(op, scf.For | scf.If):
             peak = max(peak, *(_peak_registers(inner, sizes, live) for inner in op.blocks))
@@ -86,9 +91,6 @@ def _peak_registers(block: Block, sizes: dict[Value, float], live_after: set[Val
             }
             live.update(v for inner in op.walk() for v in inner.operands if v in sizes and v not in inside)
         live.update(operand for operand in op.operands if operand in sizes)
-        # Between two elementwise ops a tile need never be whole: each element goes through both in turn.
-        if not op.elementwise or not op.pure:
-            peak = max(peak, sum(sizes[value] for value in live))
     return peak
 
 

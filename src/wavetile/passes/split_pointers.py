@@ -19,7 +19,8 @@ from typing import Any
 
 from ..analysis import ACCESSES, Facts
 from ..analysis.addresses import Addresses, Term, Terms, choices, span_key
-from ..analysis.transfer import unit_of
+from ..analysis.transfer import has_hints, unit_of
+from ..analysis.widths import pointer_width
 from ..base import intervals
 from ..base.context import Context
 from ..base.intervals import Interval
@@ -58,6 +59,7 @@ class _Splitter:
         self.context = context
         self.facts = Facts(function)
         self.addresses = Addresses(function, lambda op: not self.facts.wraps(op), self.fits)
+        self.has_hinted_pointers = any(v.op and has_hints(v.op.attrs) for v in self.addresses.varying)
         self.code = Builder()
         self.bases: dict[Value, Value] = {}
         self.position = {value: 0 for value in function.body.args}  # in program order
@@ -92,7 +94,7 @@ class _Splitter:
                 self.block(block)
             code.loc = op.loc
             if isinstance(op, ACCESSES) and varying.get(op.ptr):
-                op.ptr = self.pointers(op.ptr)
+                self.change_over(op)
             for result in list(op.results):
                 if result in varying:
                     self.bases[result] = self.base(op, result)
@@ -100,6 +102,16 @@ class _Splitter:
                 if len(homes := {self.storage.get(source) for source in sources}) == 1 and None not in homes:
                     self.storage[result] = self.storage[sources[0]]
         code.add(op)
+
+    def change_over(self, access: Any) -> None:
+        new = self.pointers(access.ptr)
+        if self.has_hinted_pointers:
+            # Such a hint is about base and offsets together, which buffer ops part: tell the access too.
+            known = self.facts.contiguity(access.ptr), self.facts.divisibility(access.ptr)
+            new.op.attrs |= dict(zip(("tt.contiguity", "tt.divisibility"), known, strict=True))
+            axes = range(new.type.rank)
+            access.attrs["wt.widths"] = tuple(pointer_width(self.facts, access, axis) for axis in axes)
+        access.ptr = new
 
     def loop(self, op: scf.For) -> None:
         slots = list(zip(op.carried, op.inits, op.body.terminator.values, op.results, strict=True))
