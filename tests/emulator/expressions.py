@@ -1,5 +1,8 @@
-"""Random expressions in LLVM IR, each with its value by NumPy. LLVM picks the instructions, so it is the oracle
-for what they mean: any misreading of an opcode, a modifier or a constant gives a different answer."""
+"""Random expressions in LLVM IR, each with its value by NumPy.
+
+LLVM picks the instructions, so it is the oracle for what they mean: any misreading of an opcode, a modifier
+or a constant gives a different answer.
+"""
 
 import ml_dtypes
 import numpy as np
@@ -228,10 +231,8 @@ class Expression:
         )
         dtype, sign = TYPES[new], self.pick("su")
         if (
-            {old, new} & {"half", "bfloat"}
-            and 8 in (x.itemsize, dtype.itemsize)
-            or new == "bfloat" != old != "float"
-        ):
+            {old, new} & {"half", "bfloat"} and 8 in (x.itemsize, dtype.itemsize)
+        ) or new == "bfloat" != old != "float":
             return a  # NumPy or LLVM rounds these twice
         if old in FLOATS and new in INTEGERS:
             limits = np.iinfo(f"{'i' if sign == 's' else 'u'}{dtype.itemsize}")

@@ -67,7 +67,8 @@ def compile_ir(text, target="gfx942"):
 def elementwise(type, result, body, target="gfx942", uniform=False):
     """A kernel in which `body` makes %r of %a, %b and %c. If `uniform`, each program does one element."""
     loads = "\n".join(
-        f"%at{x} = getelementptr {type}, ptr addrspace(4) %p{x}, i32 %i\n%{x} = load {type}, ptr addrspace(4) %at{x}"
+        f"%at{x} = getelementptr {type}, ptr addrspace(4) %p{x}, i32 %i\n"
+        f"%{x} = load {type}, ptr addrspace(4) %at{x}"
         for x in "abc"
     )
     return compile_ir(

@@ -116,7 +116,7 @@ def test_scaled_mfma_applies_a_scale_to_each_32_of_k():
         row for x in (a, b) for half in np.hsplit(x, 2) for row in spread(half, ml_dtypes.float8_e4m3fn)
     ]
     scales = [(power.T.ravel() + 127 << 8).astype("u4") for power in powers]
-    body = "v_mfma_scale_f32_16x16x128_f8f6f4 v[32:35], v[1:8], v[9:16], 0, v17, v18 op_sel:[1,1,0] op_sel_hi:[0,0,0]"
+    body = "v_mfma_scale_f32_16x16x128_f8f6f4 v[32:35], v[1:8], v[9:16], 0, v17, v18 op_sel:[1,1,0]"
     after = on_registers(body, halves + scales, "gfx950")
     a, b = (x * 2.0 ** np.repeat(power, 32, 1) for x, power in zip((a, b), powers, strict=True))
     assert_array_equal(gather(after[32:36].view("f4"), 16), a @ b.T)

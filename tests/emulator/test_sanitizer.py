@@ -48,7 +48,12 @@ def test_lds_out_of_bounds():
 
 
 def test_lds_is_uninitialised_again_for_each_program():
-    body = "v_mov_b32 v1, 0\ns_cmp_eq_u32 s2, 1\ns_cbranch_scc1 skip\nds_write_b32 v1, v1\nskip:\nds_read_b32 v2, v1"
+    body = """v_mov_b32 v1, 0
+              s_cmp_eq_u32 s2, 1
+              s_cbranch_scc1 skip
+              ds_write_b32 v1, v1
+              skip:
+              ds_read_b32 v2, v1"""
     with pytest.raises(Fault, match=r"uninitialised LDS at byte 0\n.*program \(1, 0, 0\)"):
         sanitize(body, lds=4, programs=2)
 
@@ -79,7 +84,10 @@ def test_a_full_counter_is_as_good_as_a_wait():
 
 
 def test_scalar_loads_finish_in_any_order():
-    body = "s_load_dword s20, s[4:5], 0x0\ns_load_dword s21, s[4:5], 0x4\ns_waitcnt lgkmcnt(1)\ns_mov_b32 s22, s20"
+    body = """s_load_dword s20, s[4:5], 0x0
+              s_load_dword s21, s[4:5], 0x4
+              s_waitcnt lgkmcnt(1)
+              s_mov_b32 s22, s20"""
     with pytest.raises(Fault, match="s20 is used before"):
         sanitize(body, np.zeros(1))
 

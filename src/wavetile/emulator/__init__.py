@@ -5,8 +5,8 @@
     lanes       is the language that helpers are written in; `native` compiles and caches them
     scheduler   runs the steps, wave by wave
 
-What instructions mean is in `integers`, `reals`, `crosslane`, `matrix`, `memory` and `control`. The sanitiser is
-`waits` and `races`. Nothing here is shared with the compiler, so that one mistake cannot hide in both.
+What instructions mean is in `integers`, `reals`, `crosslane`, `matrix`, `memory` and `control`. The sanitiser
+is `waits` and `races`. Nothing here is shared with the compiler, so that one mistake cannot hide in both.
 """
 
 from .assembly import Unsupported

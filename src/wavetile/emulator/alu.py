@@ -3,9 +3,9 @@
     define("v_addc_co_u32", "u32 mask <- u32 u32 mask", meaning)
 
 A signature lists results and then sources, in the order of the assembly's operands. `u64@exec` is an operand
-that the assembly leaves out, `f32@0` is the first operand read again, and `#lane` is a fact about the machine or
-the instruction. The meaning sees plain numbers. This module does everything around it, once for all opcodes:
-DPP, SDWA, halves and packed pairs, negation, clamping, and the EXEC mask.
+that the assembly leaves out, `f32@0` is the first operand read again, and `#lane` is a fact about the machine
+or the instruction. The meaning sees plain numbers. This module does everything around it, once for all
+opcodes: DPP, SDWA, halves and packed pairs, negation, clamping, and the EXEC mask.
 """
 
 from __future__ import annotations
@@ -103,7 +103,7 @@ class Shape(NamedTuple):
 
 @functools.cache
 def _ports(opcode: str, modifiers: Modifiers) -> tuple[int, list[tuple[str, str, int | Operand]]]:
-    """How many operands are written out, and for each result and source: type, constants, where to find it."""
+    """How many operands are written out, and each result's and source's type, constants and place."""
     operation = OPERATIONS[opcode]
     written, ports = 0, []
     for port in operation.results + operation.sources:

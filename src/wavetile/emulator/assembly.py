@@ -50,7 +50,7 @@ class Instruction(NamedTuple):
 
 
 class Options:
-    """An instruction's modifiers. Each is taken by the code that understands it; any left over is an error."""
+    """An instruction's modifiers. The code that understands one takes it; any left over is an error."""
 
     def __init__(self, modifiers: Modifiers) -> None:
         self.left = dict(modifiers)
@@ -147,7 +147,7 @@ class Assembly:
         return default if text is None else int(text) if text.isdigit() else self._evaluate(text)
 
     def _evaluate(self, text: str) -> int:
-        """A kernel that calls functions gives its stack size as sums and maxima of theirs: we add them all."""
+        """A stack size may be sums and maxima of those of the functions called: we add them all."""
         terms = [term for term in re.findall(r"[\w.$]+", text) if term not in ("max", "or")]
         return sum(
             self._evaluate(self.symbols[term]) if term in self.symbols else int(term, 0) for term in terms

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import re
 
+from . import waits
 from .alu import FP16_OVERFLOW
 from .assembly import Instruction, Unsupported
 from .lanes import I64, U32, U64, Value, trailing_zeros
 from .program import Program, translates
-from .state import EXEC, SCC, VCC, Array, Machine, Status
+from .state import EXEC, SCC, VCC, Array, Machine, Queue, Status
 
-# A loop with one of these may be waiting for another program. It spends fuel faster, so as to give way sooner.
+# A loop with one of these may be waiting for another program. It spends fuel faster, to give way sooner.
 _POLLS = re.compile(r"s_sleep|\w+_atomic_.* sc0|\w+_load_.* (sc1|glc)")
 _POLLING_COST = 64
 
@@ -94,6 +95,7 @@ def _nothing(program: Program, instruction: Instruction) -> None:
 
 @translates(r"buffer_(?:wbl2|inv|invl2|wbinvl1|wbinvl1_vol)")
 def _translate_cache_control(program: Program, instruction: Instruction) -> None:
+    waits.issue(program, instruction, Queue.VECTOR, None)
     program.emit(_fence)
 
 

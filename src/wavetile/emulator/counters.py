@@ -74,7 +74,7 @@ def lds_phases(target: str, size: int, writes: bool) -> tuple[int, list[list[int
 
 
 def count_conflicts(m: Machine, target: str, size: int, writes: bool) -> None:
-    """A phase takes one cycle for each distinct dword in its busiest bank. All but the first are conflicts."""
+    """A phase takes one cycle for each distinct dword in its busiest bank. All but one are conflicts."""
     banks, phases = lds_phases(target, size, writes)
     slot, tally = m.slot, View(Tally, m.slot.tallies, m.operand(0))
     marks, loads, order = Array(slot.lds_marks, U32), slot.bank_loads, slot.matrices

@@ -117,7 +117,7 @@ def describe(
                 "this barrier can never complete: another wave of the program has ended without reaching it"
             )
         case Status.STRAY_LDS:
-            what = f"out-of-bounds access of {second} bytes at byte {first} of LDS, which has {launch.lds_bytes} bytes"
+            what = f"out-of-bounds access at byte {first} of LDS, which has {launch.lds_bytes} bytes"
         case Status.UNSET_LDS:
             what = f"read of uninitialised LDS at byte {first}"
         case Status.LDS_RACE:
@@ -127,7 +127,8 @@ def describe(
             what = f"byte {first} of LDS is used before an `s_waitcnt vmcnt` for its load, {other(second)}"
         case Status.REGISTER_TOO_SOON:
             counter = "vmcnt" if third == Queue.VECTOR else "lgkmcnt"
-            what = f"{_register_name(first)} is used before an `s_waitcnt {counter}` for its load, {other(second)}"
+            what = f"{_register_name(first)} is used before an `s_waitcnt {counter}` for its load, "
+            what += other(second)
         case _:
             what = f"race on {place(first)} with a {earlier} by {_program_name(launch, third, packed)}, "
             what += f"{other(second)}: no atomic orders them"

@@ -1,8 +1,8 @@
 """The host's side of ROCm's printf, which is how Triton's code prints and reports a failed assertion.
 
-A wave takes a packet from the free stack, fills in eight words for each lane, pushes it on the ready stack and
-spins until the host clears its flag. A message is a chain of such packets: a word that picks the stream, then
-the format, then the arguments. The scheduler calls `serve` between turns.
+A wave takes a packet from the free stack, fills in eight words for each lane, pushes it on the ready stack
+and spins until the host clears its flag. A message is a chain of such packets: a word that picks the stream,
+then the format, then the arguments. The scheduler calls `serve` between turns.
 """
 
 from __future__ import annotations

@@ -115,6 +115,10 @@ def saving_exec(combine: Meaning) -> Meaning:
     return meaning
 
 
+def writing_exec(combine: Meaning) -> Meaning:
+    return lambda source, exec: (combine(source, exec), *saving_exec(combine)(source, exec)[1:])
+
+
 def shift_and_add(count: int) -> Meaning:
     return with_carry(lambda a, b: (a << count) + b)
 
@@ -170,6 +174,8 @@ for _count in range(1, 5):
 for _name, _combine in LOGIC.items():
     define_tested(f"s_{_name}_T", "T <- T T", _combine, "b32 b64")
     define(f"s_{_name}_saveexec_b64", "b64 b64@exec bit@scc <- b64 b64@exec", saving_exec(_combine))
+for _name in ("andn1", "andn2"):
+    define(f"s_{_name}_wrexec_b64", "b64 b64@exec bit@scc <- b64 b64@exec", writing_exec(LOGIC[_name]))
 for _name, _compare in COMPARISONS.items():
     _name = _name.replace("ne", "lg")
     define(f"s_cmp_{_name}_T", "bit@scc <- T T", _compare, "u32 i32 u64")

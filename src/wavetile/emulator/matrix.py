@@ -47,15 +47,17 @@ class Shape(NamedTuple):
         return self.m * self.n * self.blocks // LANES
 
     def row_of_result(self, block: Value, row: Value) -> Value:
-        """Where a row of D starts, as item * 64 + lane."""
+        """Where a row of D starts, as item * 64 + lane.
+
+        Where blocks and rows share an item, as in 4x4 f64, the manual and AMD's matrix instruction calculator
+        order them differently. We follow the calculator.
+        """
         height = 1 if self.result == F64 else 4  # rows that follow one another in a lane
         blocks_across = -(-LANES * height // (self.m * self.n))
         rows_across = LANES // blocks_across // self.n
-        if self.result == F64 and self.blocks > 1:  # here rows vary slowest across the lanes, not blocks
-            return self.n * (block + self.blocks * row)
         groups = self.m // (height * rows_across)
         item = row % height + height * (row // (height * rows_across) + groups * (block // blocks_across))
-        return LANES * item + self.n * (row // height % rows_across + rows_across * (block % blocks_across))
+        return LANES * item + self.n * (block % blocks_across + blocks_across * (row // height % rows_across))
 
     def place_of_input(self, k: int, in_halves: bool) -> int:
         """Where A[0, 0, k] or B[0, k, 0] is, as item * 64 + lane.
@@ -140,7 +142,8 @@ def _multiply(
 
 
 @translates(
-    r"v_mfma(_scale)?_(f32|i32|f64)_(\d+)x(\d+)x(\d+)(?:_(\d+)b)?_(x?f32|f64|b?f16|i8|f8f6f4|(?:fp|bf)8_(?:fp|bf)8)"
+    r"v_mfma(_scale)?_(f32|i32|f64)_(\d+)x(\d+)x(\d+)(?:_(\d+)b)?"
+    r"_(x?f32|f64|b?f16|i8|f8f6f4|(?:fp|bf)8_(?:fp|bf)8)"
 )
 def _mfma(program: Program, instruction: Instruction, scaled: str, result: str, *fields: str) -> None:
     *sizes, inputs = fields

@@ -78,7 +78,7 @@ def _check_global(program: Program, access: Access, lanes: int) -> None:
 
 
 def _split(space: str, operands: tuple[Operand, ...], has_data: bool) -> tuple[Operand, list[Operand]]:
-    """The data and the address. Buffer instructions put their data first, the others after the vector address."""
+    """The data and the address. Buffer instructions put their data first, and the others second."""
     address = [*operands, _OFF] if space == "flat" else list(operands)
     data = address.pop(0 if space == "buffer" else 1) if has_data else _OFF
     if len(address) != (3 if space == "buffer" else 2):

@@ -5,9 +5,9 @@ waited for. An access by another wave is ordered before this one only if it is p
 whichever wave happens to run first, and a barrier without its `s_waitcnt` orders nothing.
 
 **Between programs, in global memory.** A clock ticks at each atomic write. A program that reads an atomic
-*acquires* the time of the last write there. Another program's access is ordered before this one if that program
-has made an atomic write since, and this one has acquired a time at least as late. That admits every real
-ordering, and a few that are not.
+*acquires* the time of the last write there. Another program's access is ordered before this one if that
+program has made an atomic write since, and this one has acquired a time at least as late. That admits every
+real ordering, and a few that are not.
 
 Storing the value that is already there races with nothing.
 """
@@ -40,7 +40,7 @@ def _copy(layout: type[Structure], source: View, destination: View) -> None:
 
 
 class LdsTouch(Structure):
-    """One access to a byte of LDS. A byte has three: its last write, and reads by the last two waves to read."""
+    """One access to a byte of LDS. A byte has three: its last write, and the last reads of two waves."""
 
     _fields_ = (
         ("number", c_uint32),  # in its wave's queue; 0 if there has been none
@@ -48,7 +48,6 @@ class LdsTouch(Structure):
         ("wave", c_uint8),
         ("queue", c_uint8),
         ("atomic", c_uint8),
-        ("spare", c_uint8),
         ("authors", c_uint32),  # a bit for each wave that has stored this very value
     )
 

@@ -304,6 +304,10 @@ def pair(low: Value, high: Value, width: int = 16) -> Value:
     return low | high << width
 
 
+def pair_of(encode: Callable[[Value], Value]) -> Meaning:
+    return lambda low, high: pair(encode(low), encode(high))
+
+
 def scale_of(scale: Value) -> Value:
     return block_scale(exponent(scale))
 
@@ -312,7 +316,8 @@ def define_fp8(name: str) -> None:
     def narrow(
         a: Value, b: Value, old: Value, formats: dict[str, Format], saturate: Value, at: list[int]
     ) -> Value:
-        return old.with_field(16 * at[2], 16, pair(*(formats[name].encode(x, saturate) for x in (a, b)), 8))
+        low, high = (formats[name].encode(x, saturate) for x in (a, b))
+        return old.with_field(16 * at[2], 16, pair(low, high, 8))
 
     def widen(x: Value, formats: dict[str, Format]) -> Value:
         return join(formats[name].decode(x >> 8).bits, formats[name].decode(x).bits)
@@ -371,9 +376,9 @@ define("v_cvt_u16_f16", "u16 <- f16", to_integer(U16))
 define("v_cvt_flr_i32_f32", "i32 <- f32", lambda x: to_integer(I32)(intrinsic("floor", x)))
 define("v_cvt_rpi_i32_f32", "i32 <- f32", lambda x: to_integer(I32)(intrinsic("floor", x + 0.5)))
 define("v_cvt_off_f32_i4", "f32 <- u32", lambda x: x.field(0, 4, signed=True).to(F32) / 16)
-define("v_cvt_pk_f16_f32", "b32 <- f32 f32", lambda a, b: pair(HALF.encode(a), HALF.encode(b)))
-define("v_cvt_pk_bf16_f32", "b32 <- f32 f32", lambda a, b: pair(BFLOAT.encode(a), BFLOAT.encode(b)))
-define("v_cvt_pkrtz_f16_f32", "b32 <- f32 f32", lambda a, b: pair(*map(HALF.encode_toward_zero, (a, b))))
+define("v_cvt_pk_f16_f32", "b32 <- f32 f32", pair_of(HALF.encode))
+define("v_cvt_pk_bf16_f32", "b32 <- f32 f32", pair_of(BFLOAT.encode))
+define("v_cvt_pkrtz_f16_f32", "b32 <- f32 f32", pair_of(HALF.encode_toward_zero))
 for _byte in range(4):
     define(f"v_cvt_f32_ubyte{_byte}", "f32 <- u32", byte_to_float(_byte))
 for _name in ("fp8", "bf8"):

@@ -1,9 +1,9 @@
 """Runs a grid: workgroups one after another in a slot, and slots side by side on the host's cores.
 
-`run_slot` is generated code. It takes workgroups from the launch's counter and gives their waves turns until its
-fuel is spent, and then returns to Python, which can take Ctrl-C and pick another slot. A small launch ends in its
-first turn, with one slot and no thread. If a program seems to be waiting for another, more slots are opened, so
-that the one it waits for can start.
+`run_slot` is generated code. It takes workgroups from the launch's counter and gives their waves turns until
+its fuel is spent, and then returns to Python, which can take Ctrl-C and pick another slot. A small launch
+ends in its first turn, with one slot and no thread. If a program seems to be waiting for another, more slots
+are opened, so that the one it waits for can start.
 """
 
 from __future__ import annotations

@@ -1,8 +1,8 @@
 """The memory of the emulated machine, declared once for Python and for the generated code.
 
-A launch has slots. A slot holds one workgroup at a time, with its LDS and its waves. A wave's registers follow
-its header, and the kernel's constants follow those, so that any operand is just an offset from the wave.
-Python reaches these structures through ctypes, and generated code through `View`.
+A launch has slots. A slot holds one workgroup at a time, with its LDS and its waves. A wave's registers
+follow its header, and the kernel's constants follow those, so that any operand is just an offset from the
+wave. Python reaches these structures through ctypes, and generated code through `View`.
 """
 
 from __future__ import annotations

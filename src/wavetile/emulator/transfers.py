@@ -64,18 +64,18 @@ def _outside(m: Machine, offsets: Value, size: int, limit: Value) -> Value:
     return offsets.spread(LANES).to(U64) + size > limit
 
 
-def _fault_in_first(m: Machine, wrong: Value, status: Status, offsets: Value, size: int) -> None:
+def _fault_in_first(m: Machine, wrong: Value, status: Status, offsets: Value) -> None:
     lanes = wrong.view(U64) & m.exec
     with m.when(lanes != 0):
         m.wave.lengths.address.store(offsets.spread(LANES))
         lane = trailing_zeros(lanes)
-        m.fault_if(lanes != 0, status, lane, m.wave.lengths[lane], size)
+        m.fault_if(lanes != 0, status, lane, m.wave.lengths[lane])
 
 
 def scratch_addresses(m: Machine, size: int, has_vector_offset: bool) -> None:
     """Operands: vector offset, scalar offset, constant offset."""
     offsets, limit = m.read(0, has_vector_offset) + m.read(1, False) + m.operand(2), m.launch.scratch_bytes
-    _fault_in_first(m, _outside(m, offsets, size, limit), Status.STRAY_SCRATCH, offsets, size)
+    _fault_in_first(m, _outside(m, offsets, size, limit), Status.STRAY_SCRATCH, offsets)
     _aim(m, m.wave.scratch + m.lane_ids.to(U64) * limit + offsets.to(U64), m.constant(U32, size))
 
 
@@ -90,7 +90,7 @@ def lds_addresses(m: Machine, size: int, by_lane: bool, sanitize: bool) -> None:
         offsets = m.read(0, True) + m.operand(1)
     outside = _outside(m, offsets, size, m.launch.lds_bytes)
     if sanitize:
-        _fault_in_first(m, outside, Status.STRAY_LDS, offsets, size)
+        _fault_in_first(m, outside, Status.STRAY_LDS, offsets)
     _aim(m, m.slot.lds + offsets.to(U64), select(outside, 0, offsets.like(size)))
 
 

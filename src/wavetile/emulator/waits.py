@@ -109,7 +109,7 @@ def _translate_wait(program: Program, instruction: Instruction) -> None:
     if not (program.sanitize or program.count):
         return
     for counter, left in counts:
-        # Scalar loads share lgkmcnt with LDS but finish in any order: only a wait for 0 says that one is done.
+        # Scalar loads share lgkmcnt with LDS but finish in any order: only a wait for 0 covers them.
         queues = {"vm": [Queue.VECTOR], "lgkm": [Queue.LDS] + [Queue.SCALAR] * (left == "0"), "exp": []}
         for queue in queues[counter]:
             program.emit(_wait, queue, program.count, operands=[int(left)])
