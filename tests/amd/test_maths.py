@@ -53,3 +53,31 @@ def test_inline_assembly_is_refused_at_its_line():
 
     with pytest.raises(wavetile.CompilationError, match=r"(?s)inline assembly.*v_mov_b32"):
         kernel.compile(np.zeros(1, np.int32), target="gfx942")
+
+
+UNARY = """
+tt.func public @"{name}"(%p: !tt.ptr<{source}>, %q: !tt.ptr<{to}>) {{
+  %x = tt.load %p : !tt.ptr<{source}>
+  %y = {op}
+  tt.store %q, %y : !tt.ptr<{to}>
+  tt.return
+}}"""
+
+
+def compile_unary(path, op, source, to, name="k"):
+    path.write_text(UNARY.format(op=op, source=source, to=to, name=name))
+    return wavetile.compile(path, target="gfx942")
+
+
+@pytest.mark.parametrize("name", ["llvm.trap", ".text", ""])
+def test_what_would_abort_llvm_compiles(name, tmp_path):
+    compiled = compile_unary(tmp_path / "k.ttir", "arith.fptoui %x : bf16 to i1", "bf16", "i1", name)
+    out = np.zeros(1, bool)
+    compiled[(1,)](np.ones(1, ml_dtypes.bfloat16), out)
+    assert out[0]
+    assert f"{compiled.name}.kd".encode() in compiled.asm["hsaco"]
+
+
+def test_arithmetic_in_fp8_is_refused(tmp_path):
+    with pytest.raises(wavetile.CompilationError, match=r"k.ttir:4:.*cannot compute in fp8"):
+        compile_unary(tmp_path / "k.ttir", "arith.sitofp %x : i8 to f8E5M2", "i8", "f8E5M2")

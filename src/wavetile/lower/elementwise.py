@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math as host_math
-import struct
 from collections.abc import Callable
 from typing import Any
 
 from ..ir import Op, Value
 from ..ir.dialects import arith, llvm, math, tt
-from ..ir.types import Float, Int, Vector, bf16, byte_size, f16, f32, f64, i32, i64
+from ..ir.floats import rounded, to_bits
+from ..ir.types import Float, Int, Vector, byte_size, f32, i32, i64
 from ..layout import gf2
 from .builder import number
 from .context import Lowering, register_type, rule
@@ -75,11 +74,15 @@ _DEFINED_AT_EXTREME: dict[type[Op], str] = {
     math.CtLz: "llvm.ctlz",
     math.CtTz: "llvm.cttz",
 }
+_TAKE_FP8 = (arith.Select, arith.Bitcast, tt.Bitcast, tt.FpToFp, math.AbsF)
 
 
 def each(lw: Lowering, op: Op, emit: Callable[..., Value]) -> list[Value]:
     """Call `emit` on the operands of each element: two at a time, as vectors, if the target prefers."""
     layout = lw.layout(op.result.type)
+    types = (op.operands[0].type.scalar, op.result.type.scalar)
+    if any(isinstance(type, Float) and type.bits == 8 for type in types) and not isinstance(op, _TAKE_FP8):
+        raise op.error("cannot compute in fp8; convert with tt.fp_to_fp first")
     rows = list(zip(*(lw.regs(operand, layout) for operand in op.operands), strict=True))
     distinct = list(dict.fromkeys(rows))  # broadcasts and ruled-out registers repeat the same operands
     code, results = lw.code, {}
@@ -114,23 +117,13 @@ def convert_float(lw: Lowering, value: Value, element: Any) -> Value:
     return lw.code.cast(opcode, value, value.type.with_element(element))
 
 
-def rounded(value: float, type: Float) -> float:
-    """The nearest number that f16, bf16 or f32 can hold, with ties to even."""
-    if type is f64 or value == 0 or not host_math.isfinite(value):
-        return value
-    top = 1 << type.exponent_bits - 1
-    exponent = max(host_math.frexp(value)[1], 3 - top) - 1 - type.mantissa_bits
-    size = host_math.ldexp(round(host_math.ldexp(min(abs(value), 2.0**top), -exponent)), exponent)
-    return host_math.copysign(size if size < 2.0**top else host_math.inf, value)
-
-
 @rule(arith.Constant)
 def constant(lw: Lowering, op: arith.Constant) -> list[Value]:
     type, layout = op.result.type, lw.layout(op.result.type)
 
     def one(value: Any) -> Value:
         if isinstance(type.scalar, Float) and type.scalar.bits == 8:
-            value = _fp8_bits(value, type.scalar)
+            value = to_bits(value, type.scalar)
         return lw.code.constant(value, register_type(type.scalar))
 
     if isinstance(type, Vector):
@@ -147,13 +140,6 @@ def constant(lw: Lowering, op: arith.Constant) -> list[Value]:
             choices = [lw.code.select(is_set, b, a) for a, b in zip(choices[::2], choices[1::2], strict=True)]
         regs += choices
     return regs
-
-
-def _fp8_bits(value: float, type: Float) -> int:
-    import ml_dtypes
-    import numpy as np
-
-    return int(np.array(value, getattr(ml_dtypes, f"float8_{type.name[2:].lower()}")).view(np.uint8))
 
 
 @rule(*_INTEGER_OPCODES)
@@ -284,10 +270,3 @@ def add_pointer(lw: Lowering, op: tt.AddPtr) -> list[Value]:
     return [
         lw.code.gep(ptr, lw.code.mul(offset, size)) for ptr, offset in zip(pointers, offsets, strict=True)
     ]
-
-
-def float_bits(value: float, type: Float) -> int:
-    """The bit pattern of a number in f16, bf16, f32 or f64."""
-    form = "<e" if type is f16 else "<d" if type is f64 else "<f"
-    bits = int.from_bytes(struct.pack(form, rounded(value, type)), "little")
-    return bits >> 16 if type is bf16 else bits

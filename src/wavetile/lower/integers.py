@@ -300,7 +300,9 @@ class Arithmetic(Code):
         root, constant = self.split(offset)
         if type(base.op) is llvm.Gep and number(base.op.offset) is not None:
             base, constant = base.op.base, constant + number(base.op.offset)
-        if root is not None:
+        if root is not None and type(base.op) is llvm.CASTS["inttoptr"] and number(base.op.src) == 0:
+            base = self.cast("inttoptr", root, base.type)
+        elif root is not None:
             base = self.shared(llvm.Gep, base, root)
         return self.shared(llvm.Gep, base, self.constant(constant, index)) if constant else base
 

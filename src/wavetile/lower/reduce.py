@@ -53,7 +53,18 @@ def _within_warp(
         return combine(lw, op, tree(start, bases[:-1]), tree(start ^ bases[-1], bases[:-1]))
 
     registers, combined = sorted(registers), gf2.support(registers)
-    results = {start: tree(start, registers) for start in rows if not start & combined}
+    if (
+        len(registers) > 1
+        and standard_kind(op)
+        and lw.takes_pairs(op.combiner.ops[0], op.srcs[0].type.element)
+    ):
+        # Neighbours travel as a pair instead, and meet last.
+        near, *others = registers
+        rows = {at: (lw.code.pack(rows[at] + rows[at ^ near]),) for at in rows if not at & near}
+        pairs = {start: lw.code.unpack(*tree(start, others)) for start in rows if not start & combined}
+        results = {start: combine(lw, op, (first,), (second,)) for start, (first, second) in pairs.items()}
+    else:
+        results = {start: tree(start, registers) for start in rows if not start & combined}
     for size, stride in _clusters(lanes):
         done = {row: _across_lanes(lw, op, row, size, stride) for row in dict.fromkeys(results.values())}
         results = {start: done[row] for start, row in results.items()}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import re
 from collections.abc import Callable, Iterable, Sequence
 from types import GenericAlias, MethodType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -161,14 +160,14 @@ class JITFunction(KernelSource, KernelInterface):
         return module
 
     def _symbol(self, arguments: tuple[Argument, ...]) -> str:
-        """The name that profilers show, which `repr` may build from the specialisation. PTX wants ASCII."""
+        """The name that profilers show, which `repr` may build from the specialisation."""
         name = self.name
         if self._repr:
             named = dict(zip(self.arg_names, arguments, strict=True))
             constants = {key: each.value for key, each in named.items() if isinstance(each, Constant)}
             signature = {key: spelling(each) for key, each in named.items()}
             name = self._repr(SimpleNamespace(constants=constants, signature=signature))
-        return re.sub(r"\W|^(?=\d|_?$)", "_", name, flags=re.ASCII)
+        return name
 
     def _forget(self) -> None:
         """Start afresh, since the source or a global has changed."""
@@ -258,7 +257,11 @@ class JITFunction(KernelSource, KernelInterface):
         watched = self.pre_run_hooks or recording.is_active()
         if self._key_describes(given, call) and key is not None and not watched:
             variants = self.variants(call.arguments_for(device.target), options, device.target)
-            self._memo.register(key, Family(variants, device, tuple(map(self.arg_names.index, call.names))))
+            places = tuple(map(self.arg_names.index, call.names))
+            passed = (
+                places.index(p.num) if p.num in places else None for p in self.params if not p.is_constexpr
+            )
+            self._memo.register(key, Family(variants, device, places, tuple(passed)))
         return kernel
 
     def _run(self, call: Call, options: Options, grid: Grid, device: Device) -> CompiledKernel:

@@ -6,6 +6,7 @@ Compiling takes two steps, because the compiler has questions for the launch: `p
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -91,6 +92,8 @@ def compile_module(module: Module, target: str, options: Options, answers: tuple
         module, context, asm["ttgir"] = _fit(module, context, backend)
 
     function, parameters = module.kernel, _parameters(module)
+    # PTX wants a plain name, and LLVM ends the process on some others, such as "llvm.x" and ".text".
+    function.symbol = re.sub(r"\W|^(?=\d|_?$)", "_", function.symbol, flags=re.ASCII)
     module.body.ops = [function]
     run_passes([Pass(lower)], module, context)
     asm |= backend.assemble(module.body.terminator, context)

@@ -10,7 +10,7 @@ from ...ir import Op, Value
 from ...ir.dialects import arith, math, tt
 from ...ir.types import Vector, bf16, f8e4m3, f8e4m3fnuz, f16, f32, f64, i1, i8, i16, i32
 from ...lower.builder import number
-from ...lower.elementwise import convert_float, in_f32
+from ...lower.elementwise import convert_float, each, in_f32
 from .lowering import AmdLowering, rule
 from .matrix_cores import FP8_NAMES
 
@@ -69,6 +69,15 @@ def divide(lw: AmdLowering, op: arith.DivF) -> Any:
         return convert_float(lw, code.binary("fmul", convert_float(lw, x, f64), reciprocal), f32)
 
     return in_f32(lw, op, emit)
+
+
+@rule(arith.FPToSI, arith.FPToUI)
+def from_bf16(lw: AmdLowering, op: arith.Cast) -> Any:
+    """LLVM cannot select all of these."""
+    if op.src.type.scalar is not bf16:
+        return NotImplemented
+    opcode = "fptosi" if isinstance(op, arith.FPToSI) else "fptoui"
+    return each(lw, op, lambda x: lw.code.cast(opcode, convert_float(lw, x, f32), op.result.type.scalar))
 
 
 @rule(arith.TruncF)
