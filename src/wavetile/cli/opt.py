@@ -22,7 +22,8 @@ class _MlirFlags(click.Command):
     """Flags take one dash or two, and passes run in the order given, which click cannot express."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        steps, others = [], []
+        steps: list[Step] = []
+        others: list[str] = []
         for arg in args:
             name, _, options = arg.lstrip("-").partition("=")
             if not arg.startswith("-") or len(name) < 2 or others[-1:] == ["-o"]:
@@ -81,8 +82,8 @@ def command(
             if module is not None:
                 _run(steps, module, trace, locations)
                 printed.append(to_text(module, locations))
-        except CompilationError as error:
-            errors = [error]
+        except CompilationError as failure:
+            errors = [failure]
         if errors:
             printed.append("")
         for error in unmet(part, name, line, errors) if verify_diagnostics else errors:

@@ -46,9 +46,8 @@ class Step(NamedTuple):
             module.spelling = min(module.spelling, Spelling.NOV_2025)
         given = [self.settings[key] for key in _TARGET_OPTIONS if key in self.settings]
         recorded = str(module.attrs.get("ttg.target")).replace("hip:", "").replace("cuda:", "sm_")
-        target = next(
-            name for name in (*given, recorded, settings.AMD_TARGETS[0]) if name in settings.TARGETS
-        )
+        known = settings.AMD_TARGETS if "amdgpu" in self.name else settings.TARGETS
+        target = next(name for name in (*given, recorded, known[0]) if name in known)
         PASSES[self.name].run(module, Context(get_target(target)), self.settings)
 
 
@@ -88,8 +87,10 @@ def offer(*names: str, options: tuple[str, ...] = ()) -> Callable[[Run], Run]:
 @offer("allocate-amdgpu-shared-memory", "allocate-shared-memory", options=("arch", "gfx-arch"))
 def _allocate(module: Module, context: Context, given: Settings) -> None:
     """Give each buffer, and each op that needs scratch, an offset in shared memory."""
+    from ..passes.adopt import require_layouts
     from ..passes.allocate_shared import allocate_shared
 
+    require_layouts(module)
     allocate_shared(module, context)
 
 
@@ -111,9 +112,12 @@ def _optimize_epilogue(module: Module, context: Context, given: Settings) -> Non
 
 @offer("convert-triton-amdgpu-to-llvm", options=("arch", "gfx-arch", "ftz"))
 def _lower(module: Module, context: Context, given: Settings) -> None:
-    """Place barriers, and lower tiles to one thread's code, without folding."""
-    from ..targets.from_text import lower_unfolded
+    """Allocate, place barriers, and lower tiles to one thread's code, without folding."""
+    from ..frontend import expand_library
+    from ..targets.from_text import lower_unfolded, make_functions
 
+    make_functions(module, context)
+    expand_library(module)
     lower_unfolded(module, context)
 
 

@@ -60,7 +60,8 @@ def _function(p: OpParser, name: str, start: int) -> Op:
 
 def _function_body(p: OpParser, start: int) -> list[Op]:
     p.expect("{")
-    nodes, numbers = [Block((), p.ops())], {}
+    nodes = [Block((), p.ops())]
+    numbers: dict[str, int] = {}
     while p.at("^"):
         position, (label, args) = p.position, p.label()
         if numbers.setdefault(label, len(nodes)) != len(nodes):

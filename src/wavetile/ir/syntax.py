@@ -22,8 +22,6 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
-from .core import Op
-
 
 class Key(NamedTuple):
     name: str = ""  # MLIR's name for the field, if it is not ours
@@ -90,7 +88,7 @@ _DIRECTIVE = re.compile(
 
 
 @cache
-def fields_of(cls: type[Op]) -> dict[str, Field]:
+def fields_of(cls: Any) -> dict[str, Field]:
     """The operands and attributes of an op."""
     fields = {}
     for name, annotation in (cls.operand_fields | cls.attribute_fields).items():
@@ -102,7 +100,7 @@ def fields_of(cls: type[Op]) -> dict[str, Field]:
 
 
 @cache
-def template(cls: type[Op], syntax: str | None) -> tuple[Part, ...] | None:
+def template(cls: Any, syntax: str | None) -> tuple[Part, ...] | None:
     """The parts of `syntax`. None if it cannot express the op, which a family's syntax may not."""
     if syntax is None:
         return None

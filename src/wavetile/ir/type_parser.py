@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -310,7 +309,7 @@ class TypeParser(Scanner):
         if not isinstance(type, Tile | Vector):
             raise self.error("a dense constant needs a tensor or vector type", start)
         extents = (type.length,) if isinstance(type, Vector) else type.shape
-        if shape and shape != extents and (literals or math.prod(extents)):
+        if shape and shape != extents and (literals or all(extents)):
             raise self.error(f"these elements have shape {list(shape)}, not {list(extents)}", start)
         values = tuple(self._number(literal, type.element) for literal in literals)
         return values[0] if len(set(map(repr, values))) == 1 and not shape else values, type

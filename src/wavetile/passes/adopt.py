@@ -7,32 +7,75 @@ from __future__ import annotations
 
 from ..base.context import Context
 from ..ir import Module, Op, Value
-from ..ir.dialects import amdg, arith, llvm, rocdl, tt, ttg, ub
+from ..ir.dialects import amdg, arith, gpu, llvm, rocdl, tt, ttg, ub
 from ..ir.rewrite import Replacement, Rules
 from ..ir.types import Float, Index, Int, MemDesc, Pointer, TensorDesc, Tile, Token, Type, i64
+from ..layout import gf2
 
 MAX_ELEMENTS = 1 << 20  # in a tile, as in Triton
 
 _DIALECTS = ("tt", "ttg", "ttng", "amdg", "wt", "arith", "math", "scf", "ub")
-_ALSO = (llvm.Assume, rocdl.Hint)
+_ALSO = (gpu.Barrier, llvm.Assume, rocdl.Hint)
+_DESCRIPTOR_ACCESSES = (tt.DescriptorLoad, tt.DescriptorStore, tt.DescriptorReduce)
 _INT_BITS = (1, 8, 16, 32, 64)
 
 _rules = Rules()
 
 
 def adopt(module: Module, context: Context) -> None:
-    """Keep only the kernel, which has to be one structured function by now."""
-    kernel = module.kernel
-    if not kernel.body.ops:
-        raise kernel.error("has no body to compile")
-    module.body.ops = [kernel]
-    for op in kernel.walk():
-        dialect = op.name.partition(".")[0]
-        if dialect not in _DIALECTS and op.name != "gpu.barrier" and not isinstance(op, _ALSO):
-            raise op.error("is not tile IR, so it cannot be compiled")
-        for value in (*op.results, *(arg for block in op.blocks for arg in block.args)):
-            _check_type(op, value.type)
-    _rules.apply(kernel)
+    """Functions have to be structured by now, and their calls inlined."""
+    laid_out = has_layouts(module)
+    for function in module.functions:
+        if not function.body.ops:
+            raise function.error("has no body to compile")
+        if any(isinstance(arg.type, MemDesc | Token) for arg in function.body.args):
+            raise function.error("takes shared memory or a token as an argument, which cannot be compiled")
+        for op in function.walk():
+            if op.name.partition(".")[0] not in _DIALECTS and not isinstance(op, _ALSO):
+                raise op.error("is not tile IR, so it cannot be compiled")
+            for value in _defined(op):
+                _check_type(op, value.type)
+            if laid_out:
+                _check_laid_out(op, module, context)
+        _rules.apply(function)
+
+
+def has_layouts(module: Module) -> bool:
+    """Whether the tiles have layouts. Either all do, or none."""
+    tiles = [
+        (op, value.type) for op in module.walk() for value in _defined(op) if isinstance(value.type, Tile)
+    ]
+    bare = [op for op, tile in tiles if tile.encoding is None]
+    if len(bare) == len(tiles):
+        return False
+    if bare:
+        raise bare[0].error("has a tensor without a layout, where others have one")
+    if "ttg.num-warps" not in module.attrs:
+        raise module.error("has layouts, so it needs the attribute 'ttg.num-warps'")
+    return True
+
+
+def require_layouts(module: Module) -> None:
+    if not has_layouts(module):
+        for op in module.walk():
+            if any(isinstance(value.type, Tile) for value in _defined(op)):
+                raise op.error("has a tensor without a layout, but this pass works on layouts")
+
+
+def _check_laid_out(op: Op, module: Module, context: Context) -> None:
+    if op.attrs.get("ttg.num-warps", module.num_warps) != module.num_warps:
+        raise op.error("has a number of warps of its own, which cannot be compiled")
+    if isinstance(op, _DESCRIPTOR_ACCESSES) and not context.target.has_descriptor(op.desc, module):
+        raise op.error("cannot be compiled once it has a layout; start from the .ttir")
+    if isinstance(op, tt.Cat) or (isinstance(op, tt.Reshape) and op.allow_reorder):
+        # Registers stay as they are, so the same threads have to be copies of one another on both sides.
+        source, result = op.operands[0].type.layout, op.result.type.layout
+        if gf2.kernel(source.thread) != gf2.kernel(result.thread):
+            raise op.error("would have to move elements between threads")
+
+
+def _defined(op: Op) -> list[Value]:
+    return [*op.results, *(arg for block in op.blocks for arg in block.args)]
 
 
 def _check_type(op: Op, type: Type) -> None:

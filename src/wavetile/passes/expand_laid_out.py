@@ -29,8 +29,15 @@ _upcasts = Rules()
 
 
 def expand_laid_out(module: Module, context: Context) -> None:
-    kernel = module.kernel
     context.messages += json.loads(module.attrs.get(MESSAGES, "[]"))
+    for function in module.functions:
+        _expand(function, module, context)
+    if context.messages:
+        module.attrs[MESSAGES] = json.dumps(context.messages)
+    expand_casts(module, context)  # elementwise, so it keeps the layouts that it finds
+
+
+def _expand(kernel: tt.Func, module: Module, context: Context) -> None:
     replaced: dict[Value, Value] = {}
     for block in [block for op in kernel.walk() for block in op.blocks]:
         old, block.ops = block.ops, []
@@ -41,9 +48,6 @@ def expand_laid_out(module: Module, context: Context) -> None:
             else:
                 block.ops.append(op)
     replace_uses(kernel, replaced)
-    if context.messages:
-        module.attrs[MESSAGES] = json.dumps(context.messages)
-    expand_casts(module, context)  # elementwise, so it keeps the layouts that it finds
 
 
 def _bare(type: Type) -> Type:
