@@ -1,5 +1,6 @@
 import importlib
 import importlib.metadata
+import importlib.util
 import subprocess
 import sys
 import types
@@ -34,6 +35,7 @@ def test_every_name_that_we_promise_is_there():
             assert all(hasattr(importlib.import_module(name), attribute) for attribute in attributes)
         assert importlib.import_module("triton.language.math") is wavetile.language.math
         assert importlib.metadata.version("triton") == importlib.import_module("triton").__version__
+        assert importlib.util.find_spec("triton.experimental.gluon") is None
         with pytest.raises(ModuleNotFoundError, match="does not compile Gluon"):
             from triton.experimental import gluon  # noqa: F401
         with pytest.raises(ModuleNotFoundError):

@@ -45,13 +45,15 @@ class Installation:
         self.uninstall()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name in REFUSALS or name in FACADES or _alias(name):
+        # An import is told why a part is missing. A library that only asks whether it exists is told no.
+        if name in REFUSALS and sys._getframe(2).f_globals["__name__"] != "importlib.util":
+            raise ModuleNotFoundError(f"No module named {name!r}: {REFUSALS[name]}")
+        if name in FACADES or _alias(name):
             return ModuleSpec(name, self)  # type: ignore[arg-type]
         return None  # and the real Triton's cannot be found, since its package is not on any path of ours
 
     def create_module(self, spec: ModuleSpec) -> None:
-        if spec.name in REFUSALS:
-            raise ModuleNotFoundError(f"No module named {spec.name!r}: {REFUSALS[spec.name]}")
+        return None
 
     def exec_module(self, module: ModuleType) -> None:
         sys.modules[module.__name__] = _stand_in(module.__name__)  # which is what `import` then returns

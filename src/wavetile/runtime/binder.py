@@ -12,7 +12,7 @@ For `def scale(x, BLOCK: tl.constexpr)` it is, in outline:
         ...
         key = (grid, t0, k0, type(BLOCK), BLOCK, num_warps)
         if key in memo and every global that the kernel reads is the object it was:
-            return memo[key]((v0, None))
+            return memo[key](v0)
         return slow(grid, (x, BLOCK), extra, options, key)
 """
 
@@ -57,7 +57,7 @@ def launch($grid, /, {parameters}, **$options):
     try:{classify}
         $key = ($grid, {key} $options and $tuple($options.items()) or None)
         if {unchanged}:
-            return $memo[$key](({values}))
+            return $memo[$key]({values})
     except $misses:
         pass
     return $slow($grid, ({given}), {extra}, {{{common} **$options}}, $key)
@@ -96,7 +96,7 @@ def make_binder(
         classify="".join(map(classify, params)),
         key=listed([*(f"$t{param.num}, $k{param.num}" for param in params), *common]),
         unchanged=" and ".join([f"not {rest}", *guards]),
-        values=listed("None" if param.is_constexpr else f"$v{param.num}" for param in params),
+        values=listed(f"$v{param.num}" for param in params if not param.is_constexpr),
         given=listed(names),
         extra="$extra" if rest == "$extra" else "()",
         common=listed(f"{option!r}: {option}" for option in common),

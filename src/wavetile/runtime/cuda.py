@@ -9,9 +9,8 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import struct
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any
 
@@ -23,7 +22,7 @@ from wavetile.base.gpu_target import GPUTarget
 from . import cache
 from .devices import Program, target_name
 from .errors import DeviceError, LaunchError, call_site
-from .gpu import HEADER_BYTES, GpuDevice, GpuProgram, Launcher, Library
+from .gpu import GpuDevice, GpuProgram, Library
 from .launch_options import Grid
 from .ptx import assemble
 from .stored import bytes_from_json, bytes_to_json
@@ -64,7 +63,8 @@ def _library() -> _Cuda:
 
 class CudaDevice(GpuDevice):
     def __init__(self, torch: Any, index: int, as_ampere: bool = False) -> None:
-        self.cuda = cuda = _library()
+        self.library = cuda = _library()
+        self.submit = cuda.functions.cuLaunchKernelEx
         self.index = index
         self.stream = torch._C._cuda_getCurrentRawStream
         self.torch_device = torch._C._cuda_getDevice if torch.cuda.device_count() > 1 else None
@@ -84,32 +84,32 @@ class CudaDevice(GpuDevice):
         return target in ("sm_80", self._native)
 
     def attribute(self, name: str) -> int:
-        return self.cuda.get(c_int, "cuDeviceGetAttribute", _DEVICE_ATTRIBUTES[name], self._handle).value
+        return self.library.get(c_int, "cuDeviceGetAttribute", _DEVICE_ATTRIBUTES[name], self._handle).value
 
     def properties(self) -> dict[str, Any]:
         return {name: self.attribute(name) for name in _DEVICE_ATTRIBUTES}
 
     @contextlib.contextmanager
     def selected(self) -> Iterator[None]:
-        self.cuda.call("cuCtxPushCurrent_v2", self._context)
+        self.library.call("cuCtxPushCurrent_v2", self._context)
         try:
             yield
         finally:
-            self.cuda.functions.cuCtxPopCurrent_v2(byref(c_void_p()))
+            self.library.functions.cuCtxPopCurrent_v2(byref(c_void_p()))
 
     def allocate_on_host(self, size: int) -> tuple[int, int]:
-        host = self.cuda.get(c_void_p, "cuMemHostAlloc", c_size_t(size), _MEMHOSTALLOC_PORTABLE_AND_MAPPED)
-        return host.value, self.cuda.get(c_uint64, "cuMemHostGetDevicePointer_v2", host, 0).value
+        host = self.library.get(c_void_p, "cuMemHostAlloc", c_size_t(size), _MEMHOSTALLOC_PORTABLE_AND_MAPPED)
+        return host.value, self.library.get(c_uint64, "cuMemHostGetDevicePointer_v2", host, 0).value
 
     def synchronize(self) -> None:
         stream, capturing = c_void_p(self.stream(self.index)), c_int()
-        self.cuda.call("cuStreamIsCapturing", stream, byref(capturing))
+        self.library.call("cuStreamIsCapturing", stream, byref(capturing))
         if not capturing.value:
-            self.cuda.call("cuStreamSynchronize", stream)
+            self.library.call("cuStreamSynchronize", stream)
 
     def load(self, binary: Binary) -> Program:
         ptx, gpu_name = str(binary.asm["ptx"]), f"sm_{self.capability}{'a' * (binary.target == 'sm_90')}"
-        key = cache.key(ptx, gpu_name, self.cuda.get(c_int, "cuDriverGetVersion").value)
+        key = cache.key(ptx, gpu_name, self.library.get(c_int, "cuDriverGetVersion").value)
         image: bytes | None
         if stored := cache.load(key):
             image = bytes_from_json(stored)
@@ -124,10 +124,10 @@ class CudaProgram(GpuProgram):
 
     def __init__(self, device: CudaDevice, binary: Binary, image: bytes) -> None:
         super().__init__(device, binary)
-        cuda = device.cuda
+        cuda = device.library
         self._image = image  # with lazy loading, the driver may read it later
         module = cuda.get(c_void_p, "cuModuleLoadData", image)
-        self._function = cuda.get(c_void_p, "cuModuleGetFunction", module, binary.name.encode())
+        self.function = cuda.get(c_void_p, "cuModuleGetFunction", module, binary.name.encode())
         for what, needed, limit in (
             ("bytes of shared memory", binary.shared_bytes, device.attribute("max_shared_mem")),
             ("threads", self.threads, self._attribute(_FUNC_MAX_THREADS)),
@@ -136,43 +136,20 @@ class CudaProgram(GpuProgram):
                 raise OutOfResources(
                     f"`{binary.name}` needs {needed} {what}; this GPU allows it {limit}", call_site()
                 )
-        cuda.call("cuFuncSetAttribute", self._function, _FUNC_MAX_DYNAMIC_SHARED_BYTES, binary.shared_bytes)
-        # A CUlaunchConfig: the sizes, the stream, and no attributes. The parameters follow it.
-        self._pack = struct.Struct(f"<32sQ{HEADER_BYTES - 40}x{self.format}").pack_into
+        cuda.call("cuFuncSetAttribute", self.function, _FUNC_MAX_DYNAMIC_SHARED_BYTES, binary.shared_bytes)
 
     def _attribute(self, attribute: int) -> int:
-        return self.device.cuda.get(c_int, "cuFuncGetAttribute", attribute, self._function).value
+        return self.device.library.get(c_int, "cuFuncGetAttribute", attribute, self.function).value
 
     def registers(self) -> tuple[int, int]:
         with self.device.selected():
             return self._attribute(_FUNC_NUM_REGS), self._attribute(_FUNC_LOCAL_BYTES) // 4
 
-    def launcher(self, blocks: Grid, pick: Callable[[tuple], tuple], result: Any) -> Launcher:
+    def check_blocks(self, blocks: Grid) -> None:
         if max(blocks[1:]) > _MAX_GRID_YZ:
             raise LaunchError(
                 f"the second and third counts of a grid are at most {_MAX_GRID_YZ} on NVIDIA GPUs"
             )
-        device, function, pack = self.device, self._function, self._pack
-        index, stream, torch_device = device.index, device.stream, device.torch_device
-        sizes = struct.pack("<7I4x", *blocks, self.threads, 1, 1, self.binary.shared_bytes)
-        take, give_back, new_frame = self.frames.pop, self.frames.append, self.new_frame
-        submit = device.cuda.functions.cuLaunchKernelEx
-
-        def launch(values: tuple) -> Any:
-            try:
-                frame = take()
-            except IndexError:
-                frame = new_frame()
-            buffer, pointers = frame
-            pack(buffer, 0, sizes, stream(index), *pick(values))
-            # Switching contexts takes time, and is needed only for another device or on a new thread.
-            if (torch_device and torch_device() != index) or submit(buffer, function, pointers, None):
-                with device.selected():
-                    device.cuda.check("cuLaunchKernelEx", submit(buffer, function, pointers, None))
-            give_back(frame)
-            return result
-
-        return launch
 
     def tensor_map(self, parameter: Parameter, descriptor: Any) -> bytes:
         if parameter.source == "row_map":  # made of a stride alone

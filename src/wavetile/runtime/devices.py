@@ -34,11 +34,11 @@ class Program:
         raise NotImplementedError
 
     def shortcut(
-        self, grid: Grid, values: Sequence[Any], places: tuple[int, ...], result: Any
-    ) -> Callable[[tuple], Any] | None:
+        self, grid: Grid, values: Sequence[Any], given: tuple[int | None, ...], result: Any
+    ) -> Callable[..., Any] | None:
         """A quicker way to launch on this grid with the integers in `values`, if there is one.
 
-        It takes a tuple in which run-time argument `n` is at `places[n]`, and returns `result`.
+        Its n-th argument is the run-time argument `given[n]`, or unused if that is None. It returns `result`.
         """
         return None
 

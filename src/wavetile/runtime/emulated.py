@@ -118,6 +118,6 @@ def _regions(call: Call, exposed: list[memory.Storage]) -> list[Region]:
     regions: dict[tuple[int, int], Region] = {}
     for name, (start, size, writable) in named:
         known = regions.get((start, size))
-        if size and (known is None or (writable and not known.writable)):
+        if known is None or (writable and not known.writable):
             regions[start, size] = Region(start, size, writable, name)
     return list(regions.values())

@@ -8,7 +8,7 @@ list, whose `pop` and `append` are atomic: threads never share a frame, and need
 from __future__ import annotations
 
 import ctypes
-import operator
+import functools
 import struct
 import threading
 from collections.abc import Callable, Sequence
@@ -20,13 +20,33 @@ from wavetile.base.binary import Binary, Parameter
 from . import log, parameters
 from .arguments import Call
 from .devices import Device, Program
-from .errors import DeviceError
+from .errors import GENERATED, DeviceError
 from .launch_options import Grid
 
-HEADER_BYTES = 64  # before the parameters, for a driver that wants its launch described in memory
+# A frame starts with a CUlaunchConfig: seven sizes, the stream, and no attributes. The parameters follow.
+SIZES = struct.Struct("<7I4x")
+_HEADER = f"<{SIZES.size}sQ24x"
 
 Frame = tuple[Any, Any]  # a buffer, and the array of pointers into it
-Launcher = Callable[[tuple], Any]
+Launcher = Callable[..., Any]
+
+# Generated, because picking and spreading a tuple of values would cost more than packing them.
+_LAUNCHER = """
+def make_launcher(sizes, fixed, result):
+    def launch({given}):
+        try:
+            frame = take()
+        except IndexError:
+            frame = new_frame()
+        buffer, pointers = frame
+        pack(buffer, 0, sizes, stream(index), {parameters})
+        # Selecting the device takes time, and is needed only for another device or on a new thread.
+        if (torch_device and torch_device() != index) or submit(buffer, function, pointers, None):
+            submit_selected(buffer, pointers)
+        give_back(frame)
+        return result
+    return launch
+"""
 
 
 class Library:
@@ -57,6 +77,9 @@ class GpuDevice(Device):
     is_gpu = True
     index: int
     stream: Callable[[int], int]  # the current stream of the device with that index
+    torch_device: Callable[[], int] | None  # the current device's index, if there are several
+    library: Library
+    submit: Callable[..., int]  # takes and returns what `cuLaunchKernelEx` does
 
     def selected(self) -> AbstractContextManager[None]:
         """Make this the calling thread's device for a while."""
@@ -74,24 +97,22 @@ class GpuDevice(Device):
 class GpuProgram(Program):
     """Code stays loaded for the life of the process, since a captured graph may still refer to it."""
 
+    function: ctypes.c_void_p
+
     def __init__(self, device: GpuDevice, binary: Binary) -> None:
         self.device, self.binary = device, binary
         self.threads = binary.num_warps * binary.warp_size
-        self.format, self._offsets = parameters.layout(binary.parameters)
-        self.frames: list[Frame] = []
-        self._picks: dict[tuple[int, ...], tuple[Any, list[Parameter]]] = {}
+        form, self._offsets = parameters.layout(binary.parameters)
+        self._struct = struct.Struct(_HEADER + form)
+        self._frames: list[Frame] = []
+        self._fixed = [p for p in binary.parameters if p.source in ("grid", "row_map")]  # by a memo's key
+        self._shortcuts: dict[tuple[int | None, ...], Callable[..., Launcher] | None] = {}
         self._log = device.allocate_on_host(log.size(binary)) if binary.messages else (0, 0)
         self._logging = threading.Lock()
         ctypes.memset(self._log[0], 0, log.size(binary))
 
-    def new_frame(self) -> Frame:
-        words = (HEADER_BYTES + struct.calcsize("<" + self.format)) // 8 + 1
-        buffer = (ctypes.c_uint64 * words)()
-        start = ctypes.addressof(buffer) + HEADER_BYTES
-        return buffer, (ctypes.c_void_p * (len(self._offsets) + 1))(*(start + at for at in self._offsets))
-
-    def launcher(self, blocks: Grid, pick: Callable[[tuple], tuple], result: Any) -> Launcher:
-        """A function that launches with the parameters `pick(values)`, and returns `result`."""
+    def check_blocks(self, blocks: Grid) -> None:
+        """Refuse a grid that the card cannot count."""
         raise NotImplementedError
 
     def tensor_map(self, parameter: Parameter, descriptor: Any) -> bytes:
@@ -99,42 +120,70 @@ class GpuProgram(Program):
 
     def launch(self, grid: Grid, call: Call) -> None:
         device, binary = self.device, self.binary
-        launch = self.launcher(parameters.blocks(binary, grid), tuple, None)
+        launch = self._plain_launcher(self._sizes(grid), (), None)
         on_host, on_device = self._log
         with device.selected():
             values = parameters.resolve(binary.parameters, call.values, grid, on_device, self.tensor_map)
             if not binary.messages:
-                return launch(values)
+                return launch(*values)
             with self._logging:
-                launch(values)
+                launch(*values)
                 try:
                     device.synchronize()
                 finally:
                     log.report(binary, on_host, grid)
 
     def shortcut(
-        self, grid: Grid, values: Sequence[Any], places: tuple[int, ...], result: Any
+        self, grid: Grid, values: Sequence[Any], given: tuple[int | None, ...], result: Any
     ) -> Launcher | None:
-        if places not in self._picks:
-            self._picks[places] = self._pick(places)
-        get, fixed = self._picks[places]
-        if get is None:
+        if given not in self._shortcuts:
+            self._shortcuts[given] = self._generate_shortcut(given)
+        if (make_launcher := self._shortcuts[given]) is None:
             return None
-        if not fixed:
-            return self.launcher(parameters.blocks(self.binary, grid), get, result)
-        with self.device.selected():
-            extra = parameters.resolve(fixed, values, grid, 0, self.tensor_map)
-        return self.launcher(parameters.blocks(self.binary, grid), lambda given: get(given + extra), result)
+        fixed: tuple[Any, ...] = ()
+        if self._fixed:
+            with self.device.selected():
+                fixed = parameters.resolve(self._fixed, values, grid, 0, self.tensor_map)
+        return make_launcher(self._sizes(grid), fixed, result)
 
-    def _pick(self, places: tuple[int, ...]) -> tuple[Any, list[Parameter]]:
-        """How to take the parameters from a call's values, followed by those that its key fixes."""
-        wanted = self.binary.parameters
-        fixed = [p for p in wanted if p.source in ("grid", "row_map")]
-        if not all(p in fixed or (p.source == "value" and p.dtype in _PACKED_AS_GIVEN) for p in wanted):
-            return None, fixed
-        at = [fixed.index(p) - len(fixed) if p in fixed else places[p.argument] for p in wanted]
-        # `itemgetter` makes a tuple only of two or more items.
-        return operator.itemgetter(*at) if len(at) > 1 else lambda given: tuple(given[n] for n in at), fixed
+    def _generate_shortcut(self, given: tuple[int | None, ...]) -> Callable[..., Launcher] | None:
+        sources = []
+        for parameter in self.binary.parameters:
+            if parameter in self._fixed:
+                sources.append(f"fixed[{self._fixed.index(parameter)}]")
+            elif parameter.source == "value" and parameter.dtype in _PACKED_AS_GIVEN:
+                sources.append(f"v{given.index(parameter.argument)}")
+            else:
+                return None
+        return self._generate(", ".join(f"v{n}" for n in range(len(given))), ", ".join(sources))
+
+    @functools.cached_property
+    def _plain_launcher(self) -> Callable[..., Launcher]:
+        return self._generate("*values", "*values")
+
+    def _generate(self, given: str, sources: str) -> Callable[..., Launcher]:
+        device = self.device
+        scope: dict[str, Any] = {
+            name: getattr(device, name) for name in ("index", "stream", "torch_device", "submit")
+        }
+        scope |= {"take": self._frames.pop, "give_back": self._frames.append, "new_frame": self._new_frame}
+        scope |= {"pack": self._struct.pack_into, "function": self.function, "submit_selected": self._submit}
+        exec(compile(_LAUNCHER.format(given=given, parameters=sources), GENERATED, "exec"), scope)
+        return scope["make_launcher"]
+
+    def _sizes(self, grid: Grid) -> bytes:
+        self.check_blocks(blocks := parameters.blocks(self.binary, grid))
+        return SIZES.pack(*blocks, self.threads, 1, 1, self.binary.shared_bytes)
+
+    def _new_frame(self) -> Frame:
+        buffer = (ctypes.c_uint64 * (self._struct.size // 8 + 1))()
+        start = ctypes.addressof(buffer) + struct.calcsize(_HEADER)
+        pointers = (ctypes.c_void_p * (len(self._offsets) + 1))(*(start + at for at in self._offsets))
+        return buffer, ctypes.byref(pointers)  # which ctypes passes with no conversion
+
+    def _submit(self, buffer: Any, pointers: Any) -> None:
+        with self.device.selected():
+            self.device.library.check("the launch", self.device.submit(buffer, self.function, pointers, None))
 
 
 _PACKED_AS_GIVEN = ("ptr", "i1", "u1", "i32", "i64", "u32", "u64", "fp32", "fp64")

@@ -7,8 +7,7 @@ yet on a card.
 from __future__ import annotations
 
 import contextlib
-import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from wavetile.base.binary import Binary
 
 from .devices import Program
 from .errors import DeviceError, LaunchError
-from .gpu import HEADER_BYTES, GpuDevice, GpuProgram, Launcher, Library
+from .gpu import SIZES, GpuDevice, GpuProgram, Library
 from .launch_options import Grid
 from .stages import Stages
 
@@ -41,7 +40,7 @@ def _loaded_runtime() -> str:
 
 class HipDevice(GpuDevice):
     def __init__(self, torch: Any, index: int) -> None:
-        self.hip = _Hip(_loaded_runtime())
+        self.library = _Hip(_loaded_runtime())
         self.index = index
         self.stream = torch._C._cuda_getCurrentRawStream
         self.torch_device = torch._C._cuda_getDevice
@@ -60,22 +59,29 @@ class HipDevice(GpuDevice):
 
     @contextlib.contextmanager
     def selected(self) -> Iterator[None]:
-        previous = self.hip.get(c_int, "hipGetDevice")
-        self.hip.call("hipSetDevice", self.index)
+        previous = self.library.get(c_int, "hipGetDevice")
+        self.library.call("hipSetDevice", self.index)
         try:
             yield
         finally:
-            self.hip.functions.hipSetDevice(previous)
+            self.library.functions.hipSetDevice(previous)
 
     def allocate_on_host(self, size: int) -> tuple[int, int]:
-        host = self.hip.get(c_void_p, "hipHostMalloc", c_size_t(size), _HOST_MALLOC_PORTABLE_MAPPED_COHERENT)
-        return host.value, self.hip.get(c_void_p, "hipHostGetDevicePointer", host, 0).value
+        host = self.library.get(
+            c_void_p, "hipHostMalloc", c_size_t(size), _HOST_MALLOC_PORTABLE_MAPPED_COHERENT
+        )
+        return host.value, self.library.get(c_void_p, "hipHostGetDevicePointer", host, 0).value
 
     def synchronize(self) -> None:
         stream, capturing = c_void_p(self.stream(self.index)), c_int()
-        self.hip.call("hipStreamIsCapturing", stream, byref(capturing))
+        self.library.call("hipStreamIsCapturing", stream, byref(capturing))
         if not capturing.value:
-            self.hip.call("hipStreamSynchronize", stream)
+            self.library.call("hipStreamSynchronize", stream)
+
+    def submit(self, buffer: Any, function: c_void_p, pointers: Any, extra: None) -> int:  # type: ignore[override]
+        """HIP takes the frame's header as arguments."""
+        sizes, stream = SIZES.unpack_from(buffer), c_void_p(buffer[SIZES.size // 8])
+        return self.library.functions.hipModuleLaunchKernel(function, *sizes, stream, pointers, extra)
 
     def load(self, binary: Binary) -> Program:
         with self.selected():
@@ -88,35 +94,11 @@ class HipProgram(GpuProgram):
     def __init__(self, device: HipDevice, binary: Binary) -> None:
         super().__init__(device, binary)
         self._code = Stages(binary)["hsaco"]  # the runtime may read it after it is loaded
-        module = device.hip.get(c_void_p, "hipModuleLoadData", self._code)
-        self._function = device.hip.get(c_void_p, "hipModuleGetFunction", module, binary.name.encode())
-        self._pack = struct.Struct("<" + self.format).pack_into
+        module = device.library.get(c_void_p, "hipModuleLoadData", self._code)
+        self.function = device.library.get(c_void_p, "hipModuleGetFunction", module, binary.name.encode())
 
-    def launcher(self, blocks: Grid, pick: Callable[[tuple], tuple], result: Any) -> Launcher:
+    def check_blocks(self, blocks: Grid) -> None:
         if blocks[0] * self.threads >> 32:  # a dispatch packet counts threads, in 32 bits
             raise LaunchError(
                 f"a grid of {blocks[0]} blocks of {self.threads} threads is too long for AMD GPUs"
             )
-        device, function, pack = self.device, self._function, self._pack
-        sizes = (*blocks, self.threads, 1, 1, self.binary.shared_bytes)
-        submit = device.hip.functions.hipModuleLaunchKernel
-
-        def launch(values: tuple) -> Any:
-            if device.torch_device() != device.index:
-                with device.selected():
-                    return on_this_device(values)
-            return on_this_device(values)
-
-        def on_this_device(values: tuple) -> Any:
-            try:
-                frame = self.frames.pop()
-            except IndexError:
-                frame = self.new_frame()
-            buffer, pointers = frame
-            pack(buffer, HEADER_BYTES, *pick(values))
-            status = submit(function, *sizes, c_void_p(device.stream(device.index)), pointers, None)
-            self.frames.append(frame)
-            device.hip.check("hipModuleLaunchKernel", status)
-            return result
-
-        return launch

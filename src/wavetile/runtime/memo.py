@@ -25,6 +25,7 @@ class Family(NamedTuple):
     variants: Variants
     device: Device
     places: tuple[int, ...]  # the parameter that each run-time argument comes from
+    given: tuple[int | None, ...]  # the run-time argument, if any, of each value that the binder passes on
 
 
 class Memo(dict[Any, Any]):
@@ -45,13 +46,13 @@ class Memo(dict[Any, Any]):
             self._families[self._family_key(key)] = family
 
     def __missing__(self, key: tuple[Any, ...]) -> Any:
-        variants, device, places = self._families[self._family_key(key)]
+        variants, device, places, given = self._families[self._family_key(key)]
         counts = key[0]
         # A grid of anything but integers, such as tensors, could change and still be the same key.
         if 0 < len(counts) <= 3 and {*map(type, counts)} == {int} and min(counts) > 0 and max(counts) < 2**31:
             grid, values = (*counts, 1, 1)[:3], [key[2 + 2 * place] or 0 for place in places]
             kernel = variants.kernel(variants.answer(values, grid))
-            if launcher := kernel.program(device).shortcut(grid, values, places, kernel):
+            if launcher := kernel.program(device).shortcut(grid, values, given, kernel):
                 if len(self) >= LIMIT:
                     self.clear()
                 self[key] = launcher
