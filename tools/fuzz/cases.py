@@ -56,7 +56,7 @@ class Case:
     @property
     def parameters(self):
         words = set(re.findall(r"\w+", self.body))
-        return sorted(word for word in words if word in self.scalars or re.fullmatch(r"[xyz]_\w+\d", word))
+        return sorted(word for word in words if word in self.scalars or re.fullmatch(r"[xyz]_\w+", word))
 
     @property
     def source(self):

@@ -14,9 +14,10 @@ from .cases import FLOATS, INTEGERS, OUTPUT, Case
 
 NUMBERS = INTEGERS + FLOATS
 COMMON = ("float16", "float32", "int32") * 3 + NUMBERS
-ARRAYS = [f"{role}_{dtype}" for role in "xyz" for dtype in NUMBERS]
+FP8 = ("float8e5", "float8e4nv")  # only as operands of dots
+ARRAYS = [f"{role}_{dtype}" for role in "xyz" for dtype in NUMBERS] + [f"x_{dtype}" for dtype in FP8]
 DOTS = [("float16", "float32")] * 4 + [("bfloat16", "float32"), ("float32", "float32"), ("int8", "int32")]
-DOTS += [("float64", "float64"), ("float16", "float16")]
+DOTS += [("float64", "float64"), ("float16", "float16")] + [(dtype, "float32") for dtype in FP8]
 
 
 class Variable(NamedTuple):
@@ -58,7 +59,11 @@ class _Writer:
         self.lines, self.variables, self.counters = [], [], []
         self.names = self.used = self.depth = self.barriers = 0
         self.largest = min(32 * 64 * case.options["num_warps"], 8192) >> chance.choice([0, 1, 2, 3])
+        if self.odds(0.04) and case.options["num_warps"] >= 4:  # enough to run short of shared memory
+            self.largest = 32768 if case.options["num_warps"] > 4 else 16384
         self.extents = [self.pick([1, 2, 4, 8, 16, 16, 32, 32, 64, 64, 128]) for _ in range(3)]
+        if self.largest > 8192:
+            self.extents = [128, self.largest >> self.pick([7, 8]), 4]
         self.regular = self.odds(0.35)  # addresses as tidy as real kernels have, which take the fast paths
         scope, _ = case.model_scope(ARRAYS)
         self.scopes = [dict(scope) for _ in range(case.programs)]
@@ -97,11 +102,12 @@ class _Writer:
         kinds = (
             [self.load] * 2 + [self.arithmetic] * 5 + [self.reduce] * 4 + [self.view] * 4 + [self.scan] * 2
         )
-        kinds += [self.dot] * 2 + [self.rearrange, self.index]
+        kinds += [self.dot] * 2 + [self.rearrange, self.index, self.moved_condition]
         if self.depth < 2:
             kinds += [self.loop] * 3 + [self.branch]
-        if self.depth == 0:
             kinds += [self.atomic, self.round_trip, self.update] + [self.dot_loop] * 2
+        if self.depth:
+            kinds += [lambda: self.store(self.tile())] * 2
         self.pick(kinds)()
 
     # Names and operands.
@@ -117,8 +123,9 @@ class _Writer:
         if math.prod(shape) > self.largest:
             raise Unsuitable
         self.emit(f"{(name := self.name())} = {expression}")
-        self.variables.append(Variable(name, tuple(shape), dtype))
-        return self.variables[-1]
+        variable = Variable(name, tuple(shape), dtype)
+        self.variables += [variable] * (dtype not in FP8)
+        return variable
 
     def shape(self):
         rank = self.pick([1, 1, 2, 2, 2, 2, 3])
@@ -150,13 +157,13 @@ class _Writer:
         return self.cast(variable, dtype) + axes
 
     def cast(self, variable, dtype):
-        return variable.name if variable.dtype == dtype else f"{self.small(variable, dtype)}.to(tl.{dtype})"
+        return variable.name if variable.dtype == dtype else self.small(variable, dtype)
 
-    def small(self, variable, dtype="int8"):
-        """The same, but with values that any sum or cast can take."""
-        if variable.dtype in INTEGERS:
-            return f"({variable} % 5)"
-        return f"tl.minimum(tl.maximum({variable}, {0 if dtype[0] == 'u' else -4}), 4)"
+    def small(self, variable, dtype):
+        """A cast, of values made so small that any type holds them and any sum can take them."""
+        text = f"tl.minimum(tl.maximum({variable}, {0 if dtype[0] == 'u' else -4}), 4)"
+        text = f"({variable} % 5)" if variable.dtype in INTEGERS else text
+        return text + ".to(tl.float32)" * (dtype in FP8) + f".to(tl.{dtype})"
 
     # Index arithmetic.
 
@@ -268,10 +275,13 @@ class _Writer:
         """Offsets into output memory that nothing else uses; other programs' too, if `shared`."""
         at, size = self.offsets(shape, twisted=False)
         size += -size % 16
-        start, self.used = self.used, self.used + size * self.case.programs
-        if self.used >= OUTPUT - 16:
+        start = str(self.used)
+        for counter in self.counters:
+            start, size = f"{start} + ({counter} & 7) * {size}", 8 * size
+        if self.used + size * self.case.programs >= OUTPUT - 16:
             raise Unsuitable
-        return f"{start}" + f" + tl.program_id(0) * {size}" * (not shared), at
+        self.used += size * self.case.programs
+        return start + f" + tl.program_id(0) * {size}" * (not shared), at
 
     def store(self, variable):
         dtype = variable.dtype if self.odds(0.7) else self.pick(COMMON)
@@ -302,7 +312,7 @@ class _Writer:
         x = self.pick(self.variables or [self.load()])
         dtype = self.pick(["int32", "int32", "uint32", "int64", "float32"])
         kind = self.pick(["add", "max", "min"] + ["xor"] * (dtype in INTEGERS))
-        value, sem = f"{self.small(x, dtype)}.to(tl.{dtype})", self.pick(["", ', sem="relaxed"'])
+        value, sem = self.small(x, dtype), self.pick(["", ', sem="relaxed"'])
         wants_old = self.odds(0.4)
         start, at = self.region(x.shape, shared=not wants_old)
         if wants_old:
@@ -337,6 +347,12 @@ class _Writer:
             ]
             forms += [f"{a} {sign} ({b} & 7)" for sign in ("<<", ">>")] + [f"~{a}", f"{a} * 101 * 127 + {b}"]
         self.let(self.pick(forms), shape, dtype)
+
+    def moved_condition(self):
+        """Booleans that have to change layout."""
+        x = self.tile()
+        flags, shape = f"tl.permute({x} > 1, {tuple(range(len(x.shape)))[::-1]})", x.shape[::-1]
+        self.let(f"tl.where({flags}, {self.operand(shape, x.dtype, whole=True)}, 2)", shape, x.dtype)
 
     def reduce(self):
         x = self.tile()
@@ -435,6 +451,8 @@ class _Writer:
             batch = (self.pick([1, 2, 4]),) * self.odds(0.1)
             m, n = (self.pick([16, 16, 32, 32, 64, 64, 128, 8, 2]) for _ in range(2))
             k = self.pick([16, 32, 32, 64])
+            if self.largest > 8192:
+                m, n = self.extents[:2]
             if math.prod(batch) * max(m * n, m * k, k * n) <= max(self.largest, 512):
                 self.largest = max(self.largest, 512)
                 return batch, m, n, k
@@ -453,7 +471,7 @@ class _Writer:
         earlier = [each for each in self.variables if len(each.shape) == 2 and 16 <= each.shape[1] <= 128]
         if earlier and self.odds(0.6):
             batch, (m, k) = (), earlier[-1].shape
-            a = f"{self.small(earlier[-1])}.to(tl.{types[0]})"
+            a = self.small(earlier[-1], types[0])
         else:
             a = self.factor((*batch, m, k), types[0])
         shape = (*batch, m, n)
@@ -492,7 +510,7 @@ class _Writer:
                 types[1],
             )
             weight = self.let(f"tl.where({self.condition(score.shape)}, {score} - {peak}, 1)", *score[1:])
-            a, scaled = f"{self.small(weight)}.to(tl.{types[0]})", f"{acc} + {peak}"
+            a, scaled = self.small(weight, types[0]), f"{acc} + {peak}"
             self.emit(f"{acc} = {self.product(a, self.load(shapes[1], types[0]), scaled, types)}")
 
         if is_chained := self.odds(0.35):
@@ -509,7 +527,7 @@ class _Writer:
         return f"for {counter} in {self.pick([f'range({bounds})', f'tl.range({bounds}, num_stages=3)'])}:"
 
     def nested(self, header, carried, first=None, least=1):
-        known, counters = len(self.variables), len(self.counters) - header.startswith("for")
+        known, counters = len(self.variables), len(self.counters) - header.startswith(("for", "while"))
         self.emit(header)
         self.depth += 1
         if first:
@@ -539,6 +557,7 @@ class _Writer:
             self.nested(self.for_header(), carried)
         else:
             self.emit(f"{(counter := self.name())} = tl.program_id(0) % 3")
+            self.counters.append(counter)
             self.nested(f"while {counter} < 3:", carried, lambda: self.emit(f"{counter} += 1"))
 
     def branch(self):

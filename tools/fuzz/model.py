@@ -14,7 +14,8 @@ import numpy as np
 
 int1, int8, uint8, int16, int32, uint32, int64 = map(np.dtype, ("?", "i1", "u1", "i2", "i4", "u4", "i8"))
 float16, bfloat16, float32, float64 = map(np.dtype, ("f2", ml_dtypes.bfloat16, "f4", "f8"))
-FLOATS = (float16, bfloat16, float32, float64)
+float8e5, float8e4nv = map(np.dtype, (ml_dtypes.float8_e5m2, ml_dtypes.float8_e4m3fn))
+FLOATS = (float8e5, float8e4nv, float16, bfloat16, float32, float64)
 MOST_TRIPS = 64
 NOBODY, SEVERAL = 0, -1
 
@@ -321,7 +322,8 @@ def dot(a, b, acc, input_precision=None, out_dtype=None):
     require(acc.shape == (x @ y).shape and a.shape[-1] >= 16, "a dot of the wrong shape")
     for terms in (x, y):
         _summable(terms, abs(terms), float16 if a.dtype in FLOATS else a.dtype)  # tf32 is as short
-    _summable(_wide(acc), abs(x) @ abs(y) + abs(_wide(acc)), acc.dtype)
+    summed_in = float16 if a.dtype in (float8e5, float8e4nv) else acc.dtype  # Hopper's keep few bits
+    _summable(_wide(acc), abs(x) @ abs(y) + abs(_wide(acc)), summed_in)
     return Tile((x @ y + _wide(acc)).astype(acc.dtype))
 
 
