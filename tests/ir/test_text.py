@@ -61,6 +61,16 @@ def test_attributes_are_plain_values():
     assert by_name["tt.print"].prefix == 'say "é"\n'
 
 
+@pytest.mark.parametrize(("element", "kind"), [("si32", "max"), ("ui32", "umax")])
+def test_a_descriptor_keeps_its_sign_where_it_matters(element, kind):
+    desc = f"!tt.tensordesc<8x{element}>"
+    module = ir.parse(f"""tt.func @f(%d: {desc}, %i: i32, %v: tensor<8xi32>) {{
+      tt.descriptor_reduce max, %d[%i], %v : {desc}, tensor<8xi32>
+      tt.return
+    }}""")
+    assert ir.parse(ir.to_text(module)).kernel.body.ops[0].kind == kind
+
+
 def test_locations_give_lines_callers_and_names():
     module = ir.parse("""
         #call = loc("main.py":7:3)

@@ -15,6 +15,8 @@ from .syntax import AttrDict, Field, Group, Part, TypeOf, fields_of, template
 from .type_text import TypeWriter, identifier, quoted
 from .types import Index, Int, Tile, i1, i32
 
+_UNFIT_FOR_NAME = re.compile(r"[^A-Za-z0-9_]|^(?=[0-9])")
+
 
 def to_text(module: Op, locations: bool = False) -> str:
     """MLIR's text for a module, or for any one op. `locations` adds `loc(...)`, and the user's names."""
@@ -38,6 +40,7 @@ class _Printer:
         self.indent = ""
         self.names = _Names()
         self._forms: dict[type[Op], tuple[str, tuple[Part, ...] | None]] = {}
+        self._places: dict[Location, str] = {}
         self.restart_names()
 
     # Names.
@@ -54,7 +57,7 @@ class _Printer:
         return "%" + name
 
     def users_name(self, value: Value) -> str | None:
-        return re.sub(r"[^A-Za-z0-9_]|^(?=[0-9])", "_", value.name) if self.locations and value.name else None
+        return _UNFIT_FOR_NAME.sub("_", value.name) if self.locations and value.name else None
 
     def define_argument(self, value: Value) -> str:
         self.names[value] = self.unique(self.users_name(value) or f"arg{self._arguments}")
@@ -99,10 +102,12 @@ class _Printer:
         return text + (f" loc({quoted(value.name)})" if self.locations and value.name else "")
 
     def location(self, loc: Location) -> str:
-        place = f"{quoted(loc.file)}:{loc.line}:{loc.column}"
-        if loc.caller is not None:
-            place = f"callsite({place} at {self.location(loc.caller)})"
-        return self.writer.alias("loc", f"loc({place})")
+        if (alias := self._places.get(loc)) is None:
+            place = f"{quoted(loc.file)}:{loc.line}:{loc.column}"
+            if loc.caller is not None:
+                place = f"callsite({place} at {self.location(loc.caller)})"
+            alias = self._places[loc] = self.writer.alias("loc", f"loc({place})")
+        return alias
 
     def entries(self, op: Op, fields: Sequence[Field]) -> dict[str, Any]:
         """Those of `fields` that need writing, as a dictionary has them."""

@@ -15,6 +15,7 @@ from .types import Index, Tile, Vector
 Reader = Callable[[OpParser, str, int], Op]  # the parser, the op's name, and where it starts
 READERS: dict[str, Reader] = {}
 
+_UNSIGNED_BLOCK = re.compile(r"!tt\.tensordesc<(?:tensor<)?(?:[0-9]+x)+ui")
 _FUNCTIONS: dict[str, Any] = {"tt.func": tt.Func, "gpu.func": gpu.Func, "llvm.func": llvm.Func}
 ONLY_SPECIAL = {*_FUNCTIONS, "cf.br", "cf.cond_br", "cf.graph"}  # their fields are not MLIR's
 
@@ -240,3 +241,11 @@ def _dpp(p: OpParser, name: str, start: int) -> Op:
     p.expect(":")
     draft.types = [p.type()]
     return p.build(draft)
+
+
+@reads("tt.descriptor_reduce")
+def _descriptor_reduce(p: OpParser, name: str, start: int) -> Op:
+    op: Any = p.templated(tt.DescriptorReduce, start)
+    if op.kind in ("min", "max") and _UNSIGNED_BLOCK.search(p.text, start, p.position):
+        op.kind = "u" + op.kind
+    return op

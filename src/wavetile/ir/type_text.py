@@ -80,6 +80,8 @@ def encoding_fields(cls: type) -> list[tuple[str, str, bool]]:
 
 def quoted(text: str) -> str:
     """A string in plain ASCII, so that nothing in it can disturb a terminal."""
+    if text.isascii() and text.isprintable() and '"' not in text and "\\" not in text:
+        return f'"{text}"'
     escaped = (
         chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}"
         for byte in text.encode(errors="replace")

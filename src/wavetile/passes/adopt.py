@@ -33,6 +33,8 @@ def adopt(module: Module, context: Context) -> None:
         for op in function.walk():
             if op.name.partition(".")[0] not in _DIALECTS and not isinstance(op, _ALSO):
                 raise op.error("is not tile IR, so it cannot be compiled")
+            if isinstance(op, tt.DescriptorReduce) and op.kind in ("inc", "dec"):
+                raise op.error(f"cannot be compiled with the kind {op.kind!r}")
             for value in _defined(op):
                 _check_type(op, value.type)
             if laid_out:

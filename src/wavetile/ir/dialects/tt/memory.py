@@ -201,7 +201,9 @@ class DescriptorStore(Op):
 
 @op("tt.descriptor_reduce", "$kind, $desc[$indices], $value attr-dict : type($desc), type($value)")
 class DescriptorReduce(Op):
-    keys: ClassVar[Keys] = {"kind": Key(choices=choices("add min max inc dec and or xor", first=1))}
+    """`umin` and `umax` are ours. Triton writes a block of `ui32` instead; our integers have no sign."""
+
+    keys: ClassVar[Keys] = {"kind": Key(choices=choices("add min max inc dec and or xor umin umax", first=1))}
     kind: str
     desc: Value
     value: Value
@@ -209,6 +211,7 @@ class DescriptorReduce(Op):
 
     def verify(self) -> None:
         _moves_block(self, self.desc, self.indices, self.value)
+        holds(self, self.value, Int | Float if self.kind in ("add", "min", "max") else Int, "its block")
 
 
 def _moves_rows(op: DescriptorGather | DescriptorScatter, value: Value) -> None:
