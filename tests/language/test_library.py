@@ -178,3 +178,18 @@ def test_narrow_floats_are_summed_in_fp32():
     kernel[(1,)](x, out, num_warps=1)
     sums = x.astype(np.float32).cumsum().astype(x.dtype)
     assert_array_equal(out, sums - sums[-1])
+
+
+def test_argmax_passes_over_nans_and_takes_the_first_of_equals():
+    @jit
+    def kernel(src, highest, lowest):
+        x = tl.load(src + grid_of(16, 32))
+        put(highest, tl.argmax(x, 1, keep_dims=True))
+        put(lowest, tl.argmin(x, 1, keep_dims=True))
+
+    x = RNG.choice(np.array([1, 2, 3, np.nan, np.nan], np.float16), (16, 32))
+    x[0] = np.nan
+    highest, lowest = np.empty((2, 16), np.int32)
+    kernel[(1,)](x, highest, lowest)
+    assert highest.tolist() == [0, *np.nanargmax(x[1:], 1)]
+    assert lowest.tolist() == [0, *np.nanargmin(x[1:], 1)]

@@ -101,12 +101,13 @@ def any_of(flags: tensor) -> tensor:
     return reduce_or(flags.to(int32)) != 0 if flags.shape else flags
 
 
-def _with_index(x: tensor, axis: int | None, beats: Callable[..., tensor], keep_dims: bool) -> Any:
-    """The best element and its index; among equals, the first."""
+def _with_index(x: tensor, axis: int | None, pick: Callable[..., tensor], keep_dims: bool) -> Any:
+    """The best element and its index; among equals, the first. As in `max`, any number beats a NaN."""
 
     def combine(a: tensor, i: tensor, b: tensor, j: tensor) -> tuple[tensor, tensor]:
-        first = beats(a, b) | ((a == b) & (i < j))
-        return where(first, a, b), where(first, i, j)
+        best = pick(a, b)
+        a_wins, b_wins = a == best, b == best
+        return best, where(where(a_wins ^ b_wins, a_wins, i < j), i, j)
 
     if axis is None:
         index = arange(0, x.numel).reshape(x.shape)
@@ -116,7 +117,7 @@ def _with_index(x: tensor, axis: int | None, beats: Callable[..., tensor], keep_
     return reduce((x, index), axis, combine, keep_dims)
 
 
-def _extreme(name: str, pick: Callable[..., tensor], beats: Callable[..., tensor]) -> tuple[Any, Any]:
+def _extreme(name: str, pick: Callable[..., tensor]) -> tuple[Any, Any]:
     def extreme(
         input: Any,
         axis: int | None = None,
@@ -126,7 +127,7 @@ def _extreme(name: str, pick: Callable[..., tensor], beats: Callable[..., tensor
     ) -> Any:
         x = to_tensor(input)
         if return_indices:
-            return _with_index(x, axis, beats, keep_dims)
+            return _with_index(x, axis, pick, keep_dims)
         if x.dtype.primitive_bitwidth < 32:
             x = x.to(float32 if x.dtype.is_floating() else int32)
         return reduce(x, axis, pick, keep_dims)
@@ -134,14 +135,14 @@ def _extreme(name: str, pick: Callable[..., tensor], beats: Callable[..., tensor
     def position(
         input: Any, axis: int | None, tie_break_left: bool = True, keep_dims: bool = False
     ) -> tensor:
-        return _with_index(to_tensor(input), axis, beats, keep_dims)[1]
+        return _with_index(to_tensor(input), axis, pick, keep_dims)[1]
 
     extreme.__qualname__, position.__qualname__ = name, f"arg{name}"
     return extreme, position
 
 
-max, argmax = _extreme("max", maximum, operator.gt)
-min, argmin = _extreme("min", minimum, operator.lt)
+max, argmax = _extreme("max", maximum)
+min, argmin = _extreme("min", minimum)
 
 
 def histogram(input: tensor, num_bins: int, mask: Any = None) -> tensor:

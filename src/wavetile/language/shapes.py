@@ -116,12 +116,9 @@ def subscript(x: tensor, index: Any) -> tensor:
         each is None or each is ... or (type(each) is slice and each == slice(None)) for each in entries
     ):
         raise CompilationError("a tensor can only be indexed with `:` and `None`; see tl.gather and tl.split")
-    spare = len(x.shape) - entries.count(slice(None))
-    if spare < 0:
-        raise CompilationError(f"too many indices for {x}")
     if ... in entries:
         at = entries.index(...)
-        entries[at : at + 1] = [slice(None)] * spare
+        entries[at : at + 1] = [slice(None)] * (len(x.shape) - entries.count(slice(None)))
     return expand_dims(x, [axis for axis, entry in enumerate(entries) if entry is None])
 
 
