@@ -2,13 +2,15 @@
 
     python benchmarks/h100.py [full | kernels | shapes | sweeps | NAME ...] [--json FILE]
 
-Each result is checked against float64 before it is timed. The contenders take turns, since a card slows
-as it warms, and the cache is flushed before every launch. A figure is the median of its launches.
+Each result is checked against float64 before it is timed. The contenders take turns in shuffled order,
+and the cache is flushed before every launch. A figure is the median of its launches.
 """
 
 import argparse
 import json
+import random
 import statistics
+import time
 from functools import partial
 from pathlib import Path
 
@@ -19,14 +21,17 @@ GROUPS = {"full": suite.FULL, "kernels": more.KERNELS, "shapes": more.SHAPES, "s
 WORKLOADS = {name: build for group in GROUPS.values() for name, build in group.items()}
 COLUMNS = "ours", "triton", "library", "limit"
 ROUNDS, LAUNCHES = 8, 5
+REST = 0.02  # seconds before each turn, so that no contender pays for the heat of the one before
 
 
 def microseconds(contenders):
     """The median time of each function."""
     flush = torch.empty(1 << 26, dtype=torch.int32, device="cuda")
     events = {name: [] for name in contenders}
-    for _ in range(ROUNDS):
-        for name, run in contenders.items():
+    for turn in range(ROUNDS):
+        for name, run in random.Random(turn).sample(list(contenders.items()), len(contenders)):
+            torch.cuda.synchronize()
+            time.sleep(REST)
             run()
             for _ in range(LAUNCHES):
                 start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

@@ -1,6 +1,7 @@
 """Dots on tensor cores, over types, shapes, operand orders and pipelines. Small integers make them exact."""
 
 import itertools
+import os
 
 import pytest
 import torch
@@ -28,6 +29,11 @@ def integers(*shape, dtype, by_columns=False):
     return values.t() if by_columns else values
 
 
+def launch(kernel, grid, *args, **options):
+    target = os.environ.get("WAVETILE_TARGET", "sm_90")
+    return kernel.compile(*args, **options, target=target)[grid](*args)
+
+
 def check_matmul(sizes, blocks, dtype=torch.float16, orders=(False, False), out=None, **options):
     (M, N, K), (BM, BN, _) = sizes, blocks
     a, b = (
@@ -38,7 +44,7 @@ def check_matmul(sizes, blocks, dtype=torch.float16, orders=(False, False), out=
         (M, N), 77, device="cuda", dtype=out or (torch.int32 if dtype == torch.int8 else torch.float32)
     )
     grid = wavetile.cdiv(M, BM), wavetile.cdiv(N, BN)
-    compiled = matmul[grid](a, b, c, M, N, K, *a.stride(), *b.stride(), *blocks, **options)
+    compiled = launch(matmul, grid, a, b, c, M, N, K, *a.stride(), *b.stride(), *blocks, **options)
     assert torch.equal(c.double(), a.double() @ b.double())
     return compiled.asm["ptx"]
 
@@ -133,7 +139,7 @@ def chain(q, k, v, out, S, BM: tl.constexpr, BN: tl.constexpr, D: tl.constexpr):
 def test_chained_dots(target, BM, BN, D, warps, dtype, steps):
     q, k, v = (integers(rows, D, dtype=dtype) for rows in (2 * BM, 7 * BN, 7 * BN))
     out = torch.empty(2 * BM, D, device="cuda")
-    chain[(2,)](q, k, v, out, steps * BN, BM, BN, D, num_warps=warps)
+    launch(chain, (2,), q, k, v, out, steps * BN, BM, BN, D, num_warps=warps)
     expected = torch.ones_like(out).double()
     for keys, values in list(zip(k.double().split(BN), v.double().split(BN), strict=True))[:steps]:
         score = q.double() @ keys.t()
@@ -159,6 +165,36 @@ def test_descriptors(target, BM, BN, BK, dtype, transposed):
     bias, c = integers(M, N, dtype=torch.float16), torch.empty(M, N, device="cuda")
     blocks = [BM, BK], [BN, BK] if transposed else [BK, BN], [BM, BN], [BM, BN]
     descriptors = map(TensorDescriptor.from_tensor, (a, b.t() if transposed else b, c, bias), blocks)
-    compiled = described[(2,)](*descriptors, M, K, BM, BK, transposed)
+    compiled = launch(described, (2,), *descriptors, M, K, BM, BK, transposed)
     assert torch.equal(c.double(), a.double() @ b.double() + bias)
     assert ("cp.async.bulk.tensor" in compiled.asm["ptx"]) == (target == "sm_90")
+
+
+@wavetile.jit
+def wrapping(a, b, c, M, N, K, a_sm, b_sk, STORE_ALL: tl.constexpr):
+    row, col = tl.program_id(0) * 128 + tl.arange(0, 128), tl.program_id(1) * 64 + tl.arange(0, 64)
+    depth, acc = tl.arange(0, 32), tl.zeros((128, 64), tl.float32)
+    a += (row % M)[:, None] * a_sm + depth[None, :]
+    b += depth[:, None] * b_sk + (col % N)[None, :]
+    for start in range(0, K, 32):
+        live = depth < K - start
+        acc = tl.dot(
+            tl.load(a, mask=live[None, :], other=0.0), tl.load(b, mask=live[:, None], other=0.0), acc
+        )
+        a += 32
+        b += 32 * b_sk
+    mask = None if STORE_ALL else (row[:, None] < M) & (col[None, :] < N)
+    tl.store(c + row[:, None] * 256 + col[None, :], acc, mask=mask)
+
+
+@pytest.mark.parametrize("repeat_a_row", [False, True])
+@pytest.mark.parametrize("store_all", [False, True])
+def test_rows_that_wrap_round(store_all, repeat_a_row):
+    M, N, K = 139, 72, 104
+    a, b = integers(M, K, dtype=torch.float16), integers(K, N, dtype=torch.float16)
+    a, c = a[:1].expand(M, K) if repeat_a_row else a, torch.zeros(256, 256, device="cuda")
+    compiled = wrapping[(2, 4)](a, b, c, M, N, K, a.stride(0), N, store_all)
+    at = torch.arange(256, device="cuda")
+    expected = (a.float() @ b.float())[at % M][:, at % N]
+    assert torch.equal(c, expected if store_all else expected * (at[:, None] < M) * (at < N))
+    assert ("cp.async.bulk" in compiled.asm["ptx"]) != store_all

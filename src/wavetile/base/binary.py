@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple
 from .errors import Location
 
 ROW_MAP_ORIGIN = 1024  # the address at which a row map starts, since the driver refuses 0
-ROW_MAP_PAGE_BITS = 30  # its outermost axis steps by this power of two of bytes
+ROW_MAP_PAGE_BITS = 34  # its outermost axis steps by this power of two of bytes, and the next by 16 bytes
+ROW_MAP_EXTENT = 256  # of its rows, and of the elements in each
 
 
 class Parameter(NamedTuple):

@@ -10,9 +10,9 @@ from typing import Any
 from ..base.errors import Location
 from ..ir import Block, Op, Value
 from ..ir.dialects import llvm, scf
+from ..ir.floats import rounded, to_bits
 from ..ir.types import Address, Float, Int, Struct, Type, Vector, bf16, f16, f32, f64
 from .builder import number
-from .elementwise import float_bits, rounded
 
 _FLOAT_NAMES = {f16: "half", bf16: "bfloat", f32: "float", f64: "double"}
 _FAILURE_ORDERING = {"release": "monotonic", "acq_rel": "acquire"}
@@ -42,9 +42,9 @@ def _constant_text(value: Any, type: Type) -> str:
     if isinstance(type, Vector):
         return f"splat ({type_text(type.element)} {_constant_text(value, type.element)})"
     if type is f16 or type is bf16:
-        return f"0x{'H' if type is f16 else 'R'}{float_bits(value, type):04X}"
+        return f"0x{'H' if type is f16 else 'R'}{to_bits(value, type):04X}"
     if isinstance(type, Float):
-        return f"0x{float_bits(rounded(value, type), f64):016X}"
+        return f"0x{to_bits(rounded(value, type), f64):016X}"
     if isinstance(type, Address):
         return "null"
     return str(value)

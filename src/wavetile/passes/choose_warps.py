@@ -20,6 +20,7 @@ _REGISTERS_PER_LANE = 2048  # shared by a block's warps: four register files of 
 _MOST_REGISTERS = 255  # for one thread
 _OVERHEAD = 24  # registers for addresses, masks and temporaries
 _COMFORTABLE = 128  # registers of tile data in a thread; with more, too few warps are resident
+_PER_REDUCTION = 16  # elements in a thread that pay for its shuffles and barriers
 _FEWEST_WARPS = 4  # when lowering
 
 _HAVE_OWN_LAYOUT = (tt.Dot, tt.DotScaled, tt.DescriptorLoad, tt.DescriptorStore, tt.DescriptorReduce)
@@ -48,6 +49,13 @@ def choose_warps(module: Module, context: Context) -> None:
         candidates = [1 << n for n in range(context.target.max_warps.bit_length())]
         warps = min(candidates, key=lambda n: (excess(n, registers) * n, abs(n - given)))
         reason = f"each thread would hold {registers / (given * lanes):.0f} registers of tiles"
+    elif not has_loops and any(isinstance(op, tt.Reduce | tt.Scan) for op in ops):
+        largest = max(op.ptr.type.size for op in accesses) * _share_in_use(accesses, Facts(function))
+        while warps > 1 and largest < warps * lanes * _PER_REDUCTION and not excess(warps // 2, registers):
+            warps //= 2
+        reason = (
+            f"each thread would have under {_PER_REDUCTION} elements to set against the exchanges of a row"
+        )
     elif not has_loops:
         largest = max(op.ptr.type.size * unit_of(op.ptr.type) for op in accesses)
         while warps > _FEWEST_WARPS and largest < warps * lanes * VECTOR_BYTES:

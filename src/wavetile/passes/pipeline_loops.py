@@ -19,14 +19,12 @@ from collections.abc import Sequence
 from ..analysis import Facts
 from ..base.context import Context
 from ..ir import Block, Builder, Module, Op, Value
-from ..ir.dialects import amdg, arith, llvm, scf, tt, ttg
+from ..ir.dialects import amdg, arith, llvm, scf, tt, ttg, ttng
 from ..ir.rewrite import has_effects, replace_uses, users
 from ..ir.types import Float, Int, Tile, byte_size
-from .lookahead import Lookahead, carry
-from .rings import Ring, fill_rings, ring_distance
+from .lookahead import Lookahead, carry, free_values
+from .rings import Ring, fill_rings
 from .stage_operands import LOADS
-
-MOST_PREFETCHED_BYTES = 512  # in each thread's registers
 
 
 def pipeline_loops(module: Module, context: Context) -> None:
@@ -36,7 +34,7 @@ def pipeline_loops(module: Module, context: Context) -> None:
     if loops:
         facts = Facts(function)
         for block, loop in loops:
-            _pipeline(block, loop, facts, context)
+            _pipeline(block, loop, facts, module.num_warps, context)
 
 
 def _is_candidate(op: Op) -> bool:
@@ -46,11 +44,22 @@ def _is_candidate(op: Op) -> bool:
     return "tt.num_stages" in op.attrs or any(isinstance(inner, tt.Dot) for inner in op.body.ops)
 
 
-def _pipeline(block: Block, loop: Op, facts: Facts, context: Context) -> None:
-    assert isinstance(loop, scf.For)
+def stages_of(loop: Op, context: Context) -> tuple[int, int]:
+    """The stages that were asked for, and those that may be used."""
     asked = loop.attrs.get("tt.num_stages", context.options.num_stages)
     asked = context.target.default_stages if asked is None else asked
-    stages = min(asked, context.stage_limit or asked)
+    return asked, asked if context.stage_limit is None else min(asked, context.stage_limit)
+
+
+def early_loads(loop: scf.For, context: Context) -> list[Op]:
+    """The loads that pipelining will start ahead of their iteration."""
+    loads = _independent_loads(loop) if _is_candidate(loop) else []
+    return [] if _refusal(loop, loads, *stages_of(loop, context)) else loads
+
+
+def _pipeline(block: Block, loop: Op, facts: Facts, num_warps: int, context: Context) -> None:
+    assert isinstance(loop, scf.For)
+    asked, stages = stages_of(loop, context)
     loads = _independent_loads(loop)
     if "wt.pipelined" in loop.attrs and not loads:  # a producer warp has taken them all
         return
@@ -60,12 +69,15 @@ def _pipeline(block: Block, loop: Op, facts: Facts, context: Context) -> None:
 
     used_by = users(loop)
     rings = [ring for load in loads if (ring := _ring(load, used_by, facts, context))]
-    distance = ring_distance(rings, stages, context)
+    fitting = context.target.shared_bytes // max(sum(ring.slot_bytes for ring in rings), 1)
+    distance = max(min(stages, fitting) - 1, 0)
     rings = rings if distance else []
     others = [load for load in loads if not isinstance(load, tt.DescriptorLoad)]
     others = [load for load in others if all(load is not ring.load for ring in rings)]
-    while sum(map(_thread_bytes, others)) > MOST_PREFETCHED_BYTES:
-        others.remove(max(others, key=_thread_bytes))
+    while others and sum(map(_thread_bytes, others)) > context.target.spare_bytes(loop, num_warps):
+        others.remove(largest := max(others, key=_thread_bytes))
+        if not any(isinstance(op, ttg.LocalAlloc) for op in used_by[largest.result]):
+            _start_first(loop, largest)
 
     before, after = Builder(loc=loop.loc), Builder(loc=loop.loc)
     ways = []
@@ -81,9 +93,9 @@ def _pipeline(block: Block, loop: Op, facts: Facts, context: Context) -> None:
         f"pipelined loads: {'; '.join(ways)}" if ways else "not pipelined, because its tiles are too big"
     )
     context.note("loop", loop.loc, message, stages=distance + 1 if rings else 1 + bool(others))
-    if rings and (slots := distance + 1 + max(ring.lag for ring in rings)) != asked:
+    if rings and distance + 1 != asked:
         context.note(
-            "hint", loop.loc, f"num_stages is {asked}, but {slots} buffers suit this loop", stages=slots
+            "hint", loop.loc, f"num_stages is {asked}, but only {distance + 1} fit", stages=distance + 1
         )
 
 
@@ -107,7 +119,7 @@ def _refusal(loop: scf.For, loads: Sequence[Op], asked: int, stages: int) -> str
 
 def orders_loads(op: Op) -> bool:
     """Whether a load that comes after `op` has to stay there."""
-    harmless = (scf.For, scf.If, scf.Yield, tt.ReduceReturn, tt.ScanReturn, llvm.Assume)
+    harmless = (scf.For, scf.If, scf.Yield, tt.ReduceReturn, tt.ScanReturn, llvm.Assume, ttng.FenceAsync)
     return has_effects(op) and not isinstance(op, harmless) and not op.name.startswith("ttg.")
 
 
@@ -125,8 +137,7 @@ def _ring(load: Op, used_by: dict[Value, list[Op]], facts: Facts, context: Conte
         as_copied = context.target.operand_encoding(load.result, [], facts)
         return Ring(load, alloc, 0) if alloc.result.type.encoding == as_copied else None
     assert isinstance(load, tt.Load | amdg.BufferLoad)
-    other = 0 if load.other is None else arith.constant_of(load.other)
-    if repr(other) not in ("0", "0.0"):  # a copy can fill with zeros only
+    if not _fills_zeros(load):  # a copy can do nothing else
         return None
     tile, shared = load.result.type, alloc.result.type.encoding.layout(load.result.type.shape)
     axis = shared.axis_of(shared.bases[0])
@@ -140,7 +151,28 @@ def _ring(load: Op, used_by: dict[Value, list[Op]], facts: Facts, context: Conte
     return None
 
 
+def _start_first(loop: scf.For, load: Op) -> None:
+    """With no registers to hold two of its tiles, a load can still open its own iteration."""
+    early = {load, *Lookahead(loop, [load]).ops}
+    loop.body.ops.sort(key=lambda op: op not in early)
+
+
+def _select_late(loop: scf.For, load: Op) -> None:
+    """A buffer load selects `other` afterwards, which waits for it. Leave that to the iteration that uses it."""
+    if isinstance(load, amdg.BufferLoad) and load.mask and load.other and not _fills_zeros(load):
+        select = arith.Select(load.mask, load.result, load.other, loc=load.loc)
+        replace_uses(loop.body, {load.result: select.result})
+        loop.body.ops.insert(loop.body.ops.index(load) + 1, select)
+        load.other = None
+
+
+def _fills_zeros(load: tt.Load | amdg.BufferLoad) -> bool:
+    return load.other is None or repr(arith.constant_of(load.other)) in ("0", "0.0")
+
+
 def _prefetch(loop: scf.For, loads: list[Op], facts: Facts, before: Builder) -> None:
+    for load in loads:
+        _select_late(loop, load)
     ahead = Lookahead(loop, loads)
     by_mask = ahead.can_mask(loads, 1)
 
@@ -165,7 +197,15 @@ def _prefetch(loop: scf.For, loads: list[Op], facts: Facts, before: Builder) -> 
     body = [op for op in loop.body.ops if op not in loads]
     fills = [i for i, op in enumerate(body) if isinstance(op, ttg.LocalAlloc) and op.src in tiles]
     early = [body[i] for i in fills]
-    b = Builder(early, loop.loc)
+    rest = [op for i, op in enumerate(body) if i not in fills]
+    first_dot = next((i for i, op in enumerate(rest) if isinstance(op, tt.Dot)), 0)
+    last_use = max(
+        (i for i, op in enumerate(rest) if not tiles.keys().isdisjoint(free_values(op))), default=-1
+    )
+    cut = (
+        last_use + 1 if last_use < first_dot else 0
+    )  # or once they have been used, if a dot is still to come
+    b = Builder(early + rest[:cut], loop.loc)
     loop.body.terminator.values += issue(b, args[len(loads) :])
-    loop.body.ops = b.ops + [op for i, op in enumerate(body) if i not in fills]
+    loop.body.ops = b.ops + rest[cut:]
     replace_uses(loop.body, tiles)

@@ -8,8 +8,12 @@ With a distance of 2, a ring has 3 slots:
         copy(i + 2) to slot (i + 2) % 3      the slot of i - 1, which all threads have left by now
         use slot i % 3
 
-So one barrier an iteration does for both hazards. A buffer marked "wt.lag" is still being read during
-the next iteration, by a dot left in flight, and so gets one slot more.
+So one barrier an iteration does for both hazards. Where dots run beside the threads, a target can ask for
+the copies to start later, while a dot keeps the tensor cores busy:
+
+    wt.copy_after_dot   after the iteration's first dot has started
+    wt.copy_late        at its end, behind a second barrier. Its own dots may then still be running, as
+                        long as those of the iteration before are over.
 """
 
 from __future__ import annotations
@@ -18,7 +22,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..analysis import Facts
-from ..base.context import Context
 from ..ir import Block, Builder, Op, Value
 from ..ir.dialects import amdg, arith, gpu, scf, tt, ttg, ttng
 from ..ir.rewrite import replace_uses
@@ -35,32 +38,9 @@ class Ring(NamedTuple):
     width: int  # the elements that a thread copies at once; 0 for the copy engine
 
     @property
-    def lag(self) -> int:
-        return self.alloc.attrs.get("wt.lag", 0)
-
-    @property
     def slot_bytes(self) -> int:
         type = self.alloc.result.type
         return type.size * byte_size(type.element)
-
-
-def ring_distance(rings: Sequence[Ring], stages: int, context: Context) -> int:
-    """How many iterations ahead to copy; 0 if not even one fits."""
-    if not rings:
-        return 0
-    budget, lag = context.target.shared_bytes, max(ring.lag for ring in rings)
-
-    def size(distance: int) -> int:
-        return sum((distance + 1 + ring.lag) * ring.slot_bytes for ring in rings)
-
-    # The slot for a dot in flight is extra, unless hints bind or it would halve the blocks that fit.
-    distance = stages - 1
-    crowded = budget // size(distance) < min(2, budget // (stages * sum(ring.slot_bytes for ring in rings)))
-    if context.options.binding_hints or crowded:
-        distance = max(distance - lag, 1)
-    while distance and size(distance) > budget:
-        distance -= 1
-    return distance
 
 
 def allocate_ring(b: Builder, slot: MemDesc, slots: int) -> Value:
@@ -89,27 +69,25 @@ def fill_rings(
     loads = [ring.load for ring in rings]
     ahead = Lookahead(loop, loads)
     by_mask = ahead.can_mask(loads, distance)
-    buffers = []
+    slots, is_late, buffers = distance + 1, "wt.copy_late" in loop.attrs, []
     for ring in rings:
-        buffers.append(allocate_ring(before, ring.alloc.result.type, distance + 1 + ring.lag))
+        buffers.append(allocate_ring(before, ring.alloc.result.type, slots))
         buffers[-1].op.loc, buffers[-1].name = ring.alloc.loc, ring.alloc.result.name
-        buffers[-1].op.attrs["wt.lag"] = ring.lag
-    sizes = sorted({distance + 1, *(buffer.type.shape[0] for buffer in buffers)})
     by_threads = any(ring.width for ring in rings)
     bulk_bytes = sum(ring.slot_bytes for ring in rings if not ring.width)
-    arrivals = allocate_ring(before, BARRIER, distance + 1) if bulk_bytes else None
-    barriers = [slot_of(before, arrivals, before.constant(i, i32)) for i in range(distance + 1) if arrivals]
+    arrivals = allocate_ring(before, BARRIER, slots) if bulk_bytes else None
+    barriers = [slot_of(before, arrivals, before.constant(i, i32)) for i in range(slots) if arrivals]
     for barrier in barriers:
         before.add(ttng.InitBarrier(barrier, 1))
     if barriers:
         before.add(gpu.LocalBarrier())
 
-    def issue(b: Builder, early: Sequence[Op], slots: dict[int, Value]) -> None:
+    def issue(b: Builder, early: Sequence[Op], index: Value) -> None:
         if arrivals:
-            barrier = slot_of(b, arrivals, slots[distance + 1])
+            barrier = slot_of(b, arrivals, index)
             b.add(ttng.BarrierExpect(barrier, bulk_bytes))
         for ring, buffer, load in zip(rings, buffers, early, strict=True):
-            slot = slot_of(b, buffer, slots[buffer.type.shape[0]])
+            slot = slot_of(b, buffer, index)
             if isinstance(load, tt.DescriptorLoad):
                 b.add(ttng.BulkLoad(load.desc, load.indices, slot, barrier, loc=load.loc))
             elif isinstance(load, amdg.BufferLoad):
@@ -119,15 +97,15 @@ def fill_rings(
                 start = ttg.AsyncCopy(load.ptr, slot, load.mask, None, load.cache, load.evict, loc=load.loc)
                 b.add(start).attrs["contiguity"] = ring.width
 
-    def copy(b: Builder, state: Sequence[Value], stage: int, slots: dict[int, Value]) -> list[Value]:
+    def copy(b: Builder, state: Sequence[Value], stage: int, index: Value) -> list[Value]:
         """Start the copies of one iteration, if it exists, and return the next state."""
         results = []
         if by_mask:
-            issue(b, ahead.masked(b, loads, stage, facts, first=b is before), slots)
+            issue(b, ahead.masked(b, loads, stage, facts, first=b is before), index)
         else:
             with b.inside(Block()) as exists:
                 mapping, following = ahead.run(b, state)
-                issue(b, [load.clone(mapping) for load in loads], slots)
+                issue(b, [load.clone(mapping) for load in loads], index)
                 b.add(scf.Yield(following))
             results = b.add(scf.If(state[0], exists, Block((), [scf.Yield(list(state))]))).results
         if by_threads:
@@ -136,32 +114,36 @@ def fill_rings(
 
     state = [] if by_mask else ahead.start(before)
     for stage in range(distance):
-        state = copy(before, state, stage, dict.fromkeys(sizes, before.constant(stage, i32)))
+        state = copy(before, state, stage, before.constant(stage, i32))
     zero = before.constant(0, i32)
-    state, reading = carry(loop, state), dict(zip(sizes, carry(loop, [zero] * len(sizes)), strict=True))
-    phases = carry(loop, [zero] if arrivals else [])
+    state, (reading, *phases) = carry(loop, state), carry(loop, [zero] * (2 if arrivals else 1))
 
-    b = Builder(loc=loop.loc)
+    b, copies = Builder(loc=loop.loc), Builder(loc=loop.loc)
     if by_threads:
         b.add(ttg.AsyncWait([], distance - 1))
-    b.add(gpu.LocalBarrier())
-    state = copy(
-        b, state, distance, {size: stepped(b, index, distance, size) for size, index in reading.items()}
-    )
-    next_reading = [stepped(b, index, 1, size) for size, index in reading.items()]
+    if by_threads or not is_late:
+        b.add(gpu.LocalBarrier())
+    if is_late:
+        copies.add(gpu.LocalBarrier(attrs={"wt.ends_iteration": True}))
+    state = copy(copies, state, distance, stepped(b, reading, distance, slots))
+    next_reading = stepped(b, reading, 1, slots)
     if arrivals:
-        b.add(ttng.WaitBarrier(slot_of(b, arrivals, reading[distance + 1]), phases[0]))
-        wraps = b(arith.CmpI("eq", next_reading[0], zero))
+        b.add(ttng.WaitBarrier(slot_of(b, arrivals, reading), phases[0]))
+        wraps = b(arith.CmpI("eq", next_reading, zero))
         phases = [b(arith.XOrI(phases[0], b(arith.ExtUI(wraps, type=i32))))]
-    loop.body.terminator.values += [*state, *next_reading, *phases]
+    loop.body.terminator.values += [*state, next_reading, *phases]
 
     replaced, stand_ins = {}, {}
     for ring, buffer in zip(rings, buffers, strict=True):
-        slot = replaced[ring.alloc.result] = slot_of(b, buffer, reading[buffer.type.shape[0]])
+        slot = replaced[ring.alloc.result] = slot_of(b, buffer, reading)
         stand_ins[ring.load] = ttg.LocalLoad(slot, type=ring.load.result.type, loc=ring.load.loc)
         replaced[ring.load.result] = stand_ins[ring.load].result  # for its users other than the buffer
     allocs = [ring.alloc for ring in rings]
-    loop.body.ops = b.ops + [stand_ins.get(op, op) for op in loop.body.ops if op not in allocs]
+    ops = [stand_ins.get(op, op) for op in loop.body.ops if op not in allocs]
+    at = len(ops) - 1 if is_late else 0
+    if "wt.copy_after_dot" in loop.attrs:
+        at = next(i + 1 for i, op in enumerate(ops) if isinstance(op, tt.Dot))
+    loop.body.ops = b.ops + ops[:at] + copies.ops + ops[at:]
     replace_uses(loop.body, replaced)
 
     if by_mask:  # those past the end still write zeros

@@ -52,7 +52,7 @@ class Reader(NamedTuple):
 def stage_operands(module: Module, context: Context) -> None:
     function = module.kernel
     conversions = {op: _source(op) for op in function.walk() if _is_staged(op, context)}
-    if not conversions:
+    if not conversions or context.stage_limit == 0:
         return
     readers: dict[Value, list[Reader]] = defaultdict(list)
     for op, (source, order) in conversions.items():

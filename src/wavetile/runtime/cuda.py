@@ -15,7 +15,7 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_
 from typing import Any
 
 from wavetile.base import dtypes, settings
-from wavetile.base.binary import ROW_MAP_ORIGIN, ROW_MAP_PAGE_BITS, Binary, Parameter
+from wavetile.base.binary import ROW_MAP_EXTENT, ROW_MAP_ORIGIN, ROW_MAP_PAGE_BITS, Binary, Parameter
 from wavetile.base.errors import OutOfResources
 from wavetile.base.gpu_target import GPUTarget
 
@@ -153,12 +153,11 @@ class CudaProgram(GpuProgram):
 
     def tensor_map(self, parameter: Parameter, descriptor: Any) -> bytes:
         if parameter.source == "row_map":  # made of a stride alone
-            (rows, width), page = parameter.box, 1 << ROW_MAP_PAGE_BITS
-            size = parameter.swizzle // width
-            shape = 1 << 27, rows, 2 * page // size
-            strides = page // size, descriptor * parameter.row_bytes // size, 1
-            box = 1, rows, width
-            return _tensor_map(ROW_MAP_ORIGIN, shape, strides, f"u{8 * size}", "zero", box, parameter.swizzle)
+            size, page = parameter.swizzle // parameter.box[1], 1 << ROW_MAP_PAGE_BITS
+            shape = (1 << 64) // page, page // 16, ROW_MAP_EXTENT, ROW_MAP_EXTENT
+            strides = page // size, 16 // size, descriptor % (1 << 32) * parameter.row_bytes // size, 1
+            box, dtype = (1, 1, *parameter.box), f"u{8 * size}"
+            return _tensor_map(ROW_MAP_ORIGIN, shape, strides, dtype, "zero", box, parameter.swizzle)
         fields = descriptor.shape, descriptor.strides, descriptor.dtype, descriptor.padding
         return _tensor_map(int(descriptor), *fields, parameter.box, parameter.swizzle)
 

@@ -26,6 +26,8 @@ from ..passes.allocate_shared import allocate_shared
 from ..passes.assign_layouts import assign_layouts
 from ..passes.check_overflow import check_overflow
 from ..passes.choose_warps import choose_warps
+from ..passes.dead_edges import mark_dead_edges
+from ..passes.defer_reductions import defer_reductions
 from ..passes.device_log import device_log
 from ..passes.expand_casts import expand_casts
 from ..passes.expand_descriptors import expand_descriptors
@@ -48,10 +50,12 @@ BEFORE_LAYOUTS = (
     Pass(expand_casts),
     Pass(pack_programs, optional=True),
     Pass(add_fast_path, optional=True),
+    Pass(mark_dead_edges, optional=True),
     Pass(split_pointers, optional=True),
     Pass(simplify),
     Pass(choose_warps, optional=True),
     Pass(assign_layouts),
+    Pass(defer_reductions, optional=True),
     Pass(simplify),
 )
 # Then come the target's `tile_passes`. IR that arrives with layouts has been through all of these.

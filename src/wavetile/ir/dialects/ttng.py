@@ -29,6 +29,11 @@ class WarpGroupDotWait(Op):
         return [value.type for value in self.values]
 
 
+@op("ttng.fence_async")
+class FenceAsync(Op):
+    """Lets the copy engine see the global memory that this thread sees."""
+
+
 @op("ttng.init_barrier")
 class InitBarrier(Op):
     """A phase of the barrier ends after `count` arrivals, once the bytes that it expects have come."""

@@ -6,6 +6,7 @@ from ..checks import is_encoded, require
 from ..core import Block, Op, Value, op
 from ..types import Pointer, Type, i32, i64
 from .tt import Dot
+from .tt import DescriptorLoad
 from .ttg import MemDescView
 
 
@@ -63,8 +64,12 @@ class RingSlot(MemDescView):
     count: Value
 
 
-@op("wt.turn")
-class Turn(Op):
-    """Two warpgroups take turns: each waits for its own, or `passes` it to the other."""
+@op("wt.row_load", reads=True)
+class RowLoad(DescriptorLoad):
+    """A load through a row map, which has more axes than the tile. `transposed`: axis 0 is contiguous."""
 
-    passes: bool
+    syntax = None
+    transposed: bool = False
+
+    def verify(self) -> None:
+        """Its indices are the map's, not the tile's."""

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from ...ir import Value
-from ...ir.dialects import ttg, ttng, wt
+from ...ir.dialects import tt, ttg, ttng, wt
 from ...ir.types import byte_size, i1, i32
 from ...layout import NvmmaShared, gf2
 from ...lower import shared
@@ -33,13 +33,24 @@ def copy(lw: NvidiaLowering, op: ttg.AsyncCopy) -> list[Value]:
     if width < 4:
         raise op.error(f"needs at least 4 adjacent bytes a thread, but has {width}")
     places = buffer.addresses(layout.thread, gf2.span(layout.reg)[:: access.width])
-    owner = lw.is_owner(layout)
+    owner, cache = lw.is_owner(layout), "cg" if width == 16 and _rows_fill_sectors(lw, op) else "ca"
     for place, address, mask in zip(places, access.firsts(op.ptr), access.firsts(op.mask), strict=True):
         ptx = Instruction(lw)
-        name = f"{ptx.guard(owner)}cp.async.{'cg' if width == 16 else 'ca'}.shared.global"
+        name = f"{ptx.guard(owner)}cp.async.{cache}.shared.global"
         read = f", {ptx.inputs(lw.code.select(mask, width, 0))}" if mask else ""  # the rest becomes zeros
         ptx.emit(f"{name} {ptx.address(place)}, {ptx.address(address)}, {width}{read};")
     return []
+
+
+def _rows_fill_sectors(lw: NvidiaLowering, op: ttg.AsyncCopy) -> bool:
+    """Whether rows start on 32-byte sectors. If not, passing L1 by would fetch each sector twice."""
+    offsets = op.ptr.op.offset if isinstance(op.ptr.op, tt.AddPtr) else None
+    return offsets is None or max(lw.facts.divisibility(offsets)) * byte_size(op.buffer.type.element) >= 32
+
+
+@rule(ttng.FenceAsync)
+def fence(lw: NvidiaLowering, op: ttng.FenceAsync) -> None:
+    lw.plain("fence.proxy.async.global;")
 
 
 @rule(ttg.AsyncCommit)
@@ -112,7 +123,7 @@ def _copy_boxes(lw: NvidiaLowering, op: Any, text: str) -> None:
     layout, box = type.encoding.layout(type.shape), type.encoding.box(type.shape)
     for corner in product(*(range(0, extent, step) for extent, step in zip(type.shape, box, strict=True))):
         offset = layout.offset(layout.element(corner)) * byte_size(type.element)
-        starts = [*(corner if type.encoding.transposed else corner[::-1]), 0]
+        starts = [*(corner if type.encoding.transposed else corner[::-1]), 0, 0]
         indices = [
             code.add(lw.scalar(index), start) for index, start in zip(op.indices[::-1], starts, strict=False)
         ]
@@ -143,10 +154,6 @@ def bulk_store_wait(lw: NvidiaLowering, op: ttng.BulkStoreWait) -> None:
     lw.plain(f"cp.async.bulk.wait_group{'.read' if op.buffers else ''} 0;")
 
 
-# Named barriers: 0 is the block's, and the next two are the turns of two warpgroups.
-_FIRST_TURN = 1
-
-
 @rule(wt.Producer)
 def start_producer(lw: NvidiaLowering, op: wt.Producer) -> None:
     """The producer's warpgroup gives most of its registers to the others."""
@@ -174,12 +181,3 @@ def start_producer(lw: NvidiaLowering, op: wt.Producer) -> None:
             f"setmaxnreg.inc.sync.aligned.u32 {(at_start + (at_start - spare) * 128 // threads) // 8 * 8};"
         )
     lw.producer_threads = 128
-    if any(isinstance(inner, wt.Turn) for inner in lw.function.walk()):
-        code.when(code.icmp("uge", warp, 4), lambda: lw.plain(f"bar.arrive {_FIRST_TURN}, 256;"))
-
-
-@rule(wt.Turn)
-def take_turn(lw: NvidiaLowering, op: wt.Turn) -> None:
-    code, ptx = lw.code, Instruction(lw)
-    barrier = code.add(code.xor(code.lshr(lw.uniform_warp_id(), 2), int(op.passes)), _FIRST_TURN)
-    ptx.emit(f"bar.{'arrive' if op.passes else 'sync'} {ptx.inputs(barrier)}, 256;")

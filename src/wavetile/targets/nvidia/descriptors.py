@@ -57,8 +57,13 @@ def use_copy_engine(module: Module, context: Context) -> None:
 
 
 def _buffer_type(op: Op) -> MemDesc:
-    block = op.operands[0].type.block
-    return MemDesc(block.shape, block.element, _encoding(block), mutable=True)
+    block = op.result.type if op.results else op.operands[0].type.block
+    return MemDesc(
+        block.shape,
+        block.element,
+        swizzled(block, 0 if getattr(op, "transposed", False) else 1),
+        mutable=True,
+    )
 
 
 def _load(b: Builder, op: tt.DescriptorLoad) -> Value:

@@ -73,7 +73,7 @@ def operand_encoding(source: Value, readers: Sequence[Reader], facts: Facts) -> 
     tile = source.type
     axis = tile.layout.order()[0]
     if isinstance(source.op, tt.DescriptorLoad):
-        axis = tile.rank - 1
+        axis = 0 if getattr(source.op, "transposed", False) else tile.rank - 1
     elif isinstance(source.op, tt.Load):
         runs = facts.contiguity(source.op.ptr)
         axis = max(reversed(range(tile.rank)), key=runs.__getitem__)

@@ -10,7 +10,7 @@ as attention does, it is *rotated* into the next iteration, to run beside that w
         acc += p v(i)                    p = softmax(s)                     beside the second
                                      acc += p v(last)
 
-Either way its buffers are read one iteration longer, which `plan_overlap` tells the pipeliner.
+Rotation keeps a buffer in use one iteration longer, which only a producer's rings allow.
 """
 
 from __future__ import annotations
@@ -22,12 +22,11 @@ from ...ir.rewrite import has_effects, remove_dead, replace_uses, users
 from ...ir.types import MemDesc, Tile
 from ...passes.lookahead import carry, free_values
 from .warp_groups import (
-    REGISTER_BUDGET,
-    allocation,
     is_warp_group_dot,
     may_outlive_iteration,
     readable_buffer,
     registers,
+    tile_registers,
 )
 
 
@@ -51,7 +50,7 @@ def _accumulator(loop: scf.For, dot: Op) -> Value | None:
     return loop.carried[end.values.index(dot.result)] if users(loop)[dot.result] == [end] else None
 
 
-def _is_worth_rotating(loop: scf.For, num_warps: int) -> bool:
+def is_worth_rotating(loop: scf.For, num_warps: int) -> bool:
     dots = _dots(loop)
     if len(dots) != 2 or (accumulator := _accumulator(loop, dots[1])) is None:
         return False
@@ -62,25 +61,25 @@ def _is_worth_rotating(loop: scf.For, num_warps: int) -> bool:
     if not isinstance(a.type, Tile) or a.op not in _dependents(loop, dots[0].result):
         return False
     held = sum(registers(value.type) for value in (a, dots[0].result, dots[1].result))
-    return held <= min(REGISTER_BUDGET, 2048 // num_warps - 56)
+    return held <= tile_registers(num_warps)
 
 
 def plan_overlap(module: Module, context: Context) -> None:
+    """Tell the pipeliner when to start each loop's copies."""
     for loop in module.walk():
         if isinstance(loop, scf.For) and (dots := _dots(loop)):
-            adding = [
-                d for d in dots if readable_buffer(d.operands[0]) and _accumulator(loop, d) is d.operands[2]
-            ]
-            for dot in dots[1:] if _is_worth_rotating(loop, module.num_warps) else adding:
-                for buffer in filter(None, map(readable_buffer, dot.operands[:2])):
-                    allocation(buffer).attrs["wt.lag"] = 1
+            only_add = all(
+                readable_buffer(dot.operands[0]) and _accumulator(loop, dot) is dot.operands[2]
+                for dot in dots
+            )
+            loop.attrs["wt.copy_late" if only_add else "wt.copy_after_dot"] = True
 
 
 def rotate_dots(module: Module, context: Context) -> None:
     function = module.kernel
     for block in [block for op in function.walk() for block in op.blocks][::-1]:
         for loop in [op for op in block.ops if isinstance(op, scf.For)]:
-            if not _is_worth_rotating(loop, module.num_warps):
+            if "wt.pipelined" not in loop.attrs or not is_worth_rotating(loop, module.num_warps):
                 continue
             first, last = _dots(loop)
             assert isinstance(last, ttng.WarpGroupDot)
@@ -141,7 +140,7 @@ def _rotate(b: Builder, loop: scf.For, first: Op, last: ttng.WarpGroupDot) -> sc
             sums = finish(carried, accumulator)
         replace_uses(Block((), [*body, end]), {accumulator: sums})
         loop.body.ops = [*body[:at], *late.ops, *body[at:], end]
-        b.add(loop).attrs["wt.rotated"] = True
+        b.add(loop)
         results = loop.results[: len(inits)]
         results[position] = finish(loop.results[len(inits) :], results[position])
         b.add(scf.Yield(results))

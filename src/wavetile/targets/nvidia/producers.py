@@ -19,18 +19,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...analysis import Facts
 from ...base.context import Context
 from ...ir import Block, Builder, Module, Op, Value
 from ...ir.dialects import arith, gpu, scf, tt, ttg, ttng, wt
 from ...ir.rewrite import has_effects, replace_uses, users
-from ...ir.types import MemDesc, TensorDesc, Tile, byte_size, i32
+from ...ir.types import MemDesc, byte_size, i32
 from ...passes.dead_code import remove_dead_code
 from ...passes.lookahead import carry
-from ...passes.pipeline_loops import orders_loads
+from ...passes.pipeline_loops import orders_loads, stages_of
 from ...passes.rings import BARRIER, allocate_ring, slot_of
-from . import rows
 from .matrices import swizzled
+from .overlap import is_worth_rotating
 from .signals import fill_slot
 from .warp_groups import is_warp_group_dot, readable_buffer, registers
 
@@ -50,7 +49,6 @@ class Feed(NamedTuple):
 
     loop: scf.For
     alloc: ttg.LocalAlloc
-    stride: rows.Stride | None  # None for a descriptor's load
 
 
 def split_producer(module: Module, context: Context) -> None:
@@ -60,11 +58,15 @@ def split_producer(module: Module, context: Context) -> None:
         return
     feeds = dict(_feeds(function))
     loops = list(dict.fromkeys(feed.loop for feed in feeds.values()))
-    asked = [loop.attrs.get("tt.num_stages", options.num_stages or 3) for loop in loops]
-    slots = min([*asked, context.stage_limit or 1 << 30])
+    slots = min((stages_of(loop, context)[1] for loop in loops), default=0)
     held = [sum(registers(dot.result.type) for dot in dots if dot in loop.body.ops) for loop in loops]
     if slots < 2 or max(held, default=0) < LEAST_REGISTERS or not _can_run_ahead(function, feeds):
         return
+
+    if not any(is_worth_rotating(loop, module.num_warps) for loop in loops) and not __import__(
+        "os"
+    ).environ.get("X_W"):
+        return  # with no arithmetic to hide, the plain pipeline does as well in fewer registers
 
     # Loops that follow one another share rings.
     shared: dict[tuple[MemDesc, int], Ring] = {}
@@ -83,11 +85,10 @@ def split_producer(module: Module, context: Context) -> None:
     b.add(gpu.LocalBarrier())
     counts: dict[Op, Value] = {}
     _count(function.body, rings, dict.fromkeys(shared.values(), b.constant(0, i32)), counts)
-    maps = {load: _tensor_map(function, load, feed) for load, feed in feeds.items()}
 
-    def fetch(b: Builder, load: Op, mapping: dict[Value, Value]) -> None:
+    def fetch(b: Builder, load: Any, mapping: dict[Value, Value]) -> None:
         count = mapping.get(counts[load], counts[load])
-        fill_slot(b, rings[load].buffer, rings[load].signals, count, maps[load], _indices(b, load, mapping))
+        fill_slot(b, rings[load].buffer, rings[load].signals, count, load.desc, _indices(load, mapping))
 
     body = _slice(function, feeds, fetch)
     fit_twice = 2 * (slots * sum(_bytes(ring.slot) for ring in shared.values()) + 2048) <= CORE_SHARED_BYTES
@@ -120,7 +121,7 @@ def _bytes(type: MemDesc) -> int:
 
 def _feeds(function: tt.Func) -> Iterator[tuple[Op, Feed]]:
     """The loads of each loop in which the copy engine can fetch every operand that is loaded."""
-    used_by, facts = users(function), Facts(function)
+    used_by = users(function)
 
     def only_dots_read(buffer: Value, loop: scf.For) -> bool:
         for op in used_by[buffer]:
@@ -137,10 +138,10 @@ def _feeds(function: tt.Func) -> Iterator[tuple[Op, Feed]]:
         type = alloc.result.type
         if used_by[load.result] != [alloc] or max(type.shape) > 256 or not only_dots_read(alloc.result, loop):
             return None
-        if isinstance(load, tt.Load):
-            stride = rows.row_stride(load, 0 if type.encoding.transposed else 1, facts)
-            return Feed(loop, alloc, stride) if stride else None
-        return Feed(loop, alloc, None) if type.encoding == swizzled(load.result.type, 1) else None
+        is_as_copied = type.encoding == swizzled(
+            load.result.type, 0 if getattr(load, "transposed", False) else 1
+        )
+        return Feed(loop, alloc) if isinstance(load, tt.DescriptorLoad) and is_as_copied else None
 
     for loop in function.walk():
         if isinstance(loop, scf.For):
@@ -155,9 +156,7 @@ def _feeds(function: tt.Func) -> Iterator[tuple[Op, Feed]]:
                 yield from ((load, each) for load, each in found.items() if each)
 
 
-def _indices(b: Builder, load: Any, mapping: dict[Value, Value]) -> list[Value]:
-    if isinstance(load, tt.Load):
-        return rows.coordinates(b, mapping[load.ptr])
+def _indices(load: Any, mapping: dict[Value, Value]) -> list[Value]:
     return [mapping.get(index, index) for index in load.indices]
 
 
@@ -181,7 +180,7 @@ def _slice(function: tt.Func, feeds: dict[Op, Feed], fetch: Callable[..., None])
 
 def _can_run_ahead(function: tt.Func, feeds: dict[Op, Feed]) -> bool:
     def need_indices(b: Builder, load: Op, mapping: dict[Value, Value]) -> None:
-        b.add(tt.Print("", _indices(b, load, mapping)))
+        b.add(tt.Print("", _indices(load, mapping)))
 
     for op in _slice(function, feeds, need_indices).walk():
         is_scalar = not any(result.type.shape for result in op.results)
@@ -210,7 +209,7 @@ def _writes_before(block: Block, feeds: dict[Op, Feed], allowed: tuple[type[Op],
 
 def _allocate(b: Builder, ring: Ring, slots: int, warps: int) -> None:
     ring.buffer, ring.signals = allocate_ring(b, ring.slot, slots), allocate_ring(b, BARRIER, 2 * slots)
-    ring.buffer.op.attrs["wt.lag"] = 1  # a slot is kept for as long as it is read
+    ring.buffer.op.attrs["wt.signalled"] = True
     for i in range(2 * slots):
         b.add(ttng.InitBarrier(slot_of(b, ring.signals, b.constant(i, i32)), 1 if i < slots else warps))
 
@@ -238,26 +237,3 @@ def _count(block: Block, rings: dict[Op, Ring], now: dict[Ring, Value], counts: 
             now.update(zip(inside, op.results[-len(inside) :], strict=True))
         b.add(op)
     block.ops = b.ops
-
-
-def _tensor_map(function: tt.Func, load: Any, feed: Feed) -> Value:
-    """The load's descriptor; or for plain pointers a hidden argument, which the launch fills with a row map."""
-    if feed.stride is None:
-        return load.desc
-    type, (factor, argument) = feed.alloc.result.type, feed.stride
-    box = type.encoding.box(type.shape)
-    for i, attrs in enumerate(function.arg_attrs):
-        attrs.setdefault("wt.parameter", f"value:{i}")
-    index = function.arg_attrs[function.body.args.index(argument)]["wt.parameter"] if argument else "value:-1"
-    attrs = {
-        "wt.parameter": f"row_map:{index.split(':')[1]}",
-        "wt.row_bytes": factor * byte_size(type.element),
-    }
-    attrs |= {
-        "wt.box": box[::-1] if type.encoding.transposed else box,
-        "wt.swizzle": type.encoding.swizzle_bytes,
-    }
-    if attrs not in function.arg_attrs:
-        function.arg_attrs.append(attrs)
-        function.body.args.append(Value(TensorDesc(Tile(type.shape, type.element))))
-    return function.body.args[function.arg_attrs.index(attrs)]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from ...base.context import Context
 from ...ir import Block, Builder, Module, Op, Value
 from ...ir.dialects import arith, scf, ttg, ttng, wt
@@ -43,10 +41,10 @@ def fill_slot(
 def place_signals(module: Module, context: Context) -> None:
     """Wait for each slot just before its first use, and free it just after its last."""
     if "wt.producer-warps" in module.attrs:
-        _place(module.kernel, module.kernel.body, module.num_warps)
+        _place(module.kernel, module.kernel.body)
 
 
-def _place(owner: Op, block: Block, warps: int) -> list[tuple[wt.RingSlot, Value]]:
+def _place(owner: Op, block: Block) -> list[tuple[wt.RingSlot, Value]]:
     """Returns the slots that a loop's last iteration leaves in use, each with its count after the loop."""
     slots: dict[Value, wt.RingSlot] = {}  # by each view of them
     readers: dict[wt.RingSlot, list[Op]] = {}
@@ -65,8 +63,6 @@ def _place(owner: Op, block: Block, warps: int) -> list[tuple[wt.RingSlot, Value
         mask = b(arith.CmpI("sge", count, b.constant(0, i32))) if if_any else None
         b.add(ttng.ArriveBarrier(_empty(b, slot.buffer, slot.signals, count), mask))
 
-    dots = [op for op in block.ops if isinstance(op, ttng.WarpGroupDot)]
-    take_turns = warps == 8 and "wt.rotated" in owner.attrs and not os.environ.get("X_NOTURN")
     for op in block.ops:
         b.loc = op.loc
         for slot in (slot for slot, ops in readers.items() if op is ops[0]):
@@ -75,20 +71,10 @@ def _place(owner: Op, block: Block, warps: int) -> list[tuple[wt.RingSlot, Value
         if isinstance(op, wt.RingSlot):
             replaced[op.result] = slot_of(b, op.buffer, _index(b, op.buffer, op.count))
             continue
-        if take_turns and op is dots[0]:
-            b.add(wt.Turn(passes=False))
-        if "wt.rotated" in owner.attrs and getattr(op, "pendings", 1) == 0 and not os.environ.get("X_NOPIN"):
-            # ptxas would move this wait up, ahead of the work that the dot should hide. It moves nothing
-            # across the loop in which a barrier is polled, and this barrier has been passed already.
-            for slot in (slot for slot, ops in readers.items() if op in ops):
-                full = _full(b, slot.buffer, slot.signals, slot.count)
-                b.add(ttng.WaitBarrier(full, _phase(b, slot.buffer, slot.count)))
         b.add(op)
-        if take_turns and op is dots[-1]:
-            b.add(wt.Turn(passes=True))
         for slot, count in inherited:  # `op` is the wait that follows their loop
             free(slot, count, if_any=True)
-        inherited = [each for inner in op.blocks for each in _place(op, inner, warps)]
+        inherited = [each for inner in op.blocks for each in _place(op, inner)]
         for slot in (slot for slot, ops in readers.items() if op is ops[-1]):
             if "wt.previous" in op.attrs:
                 assert isinstance(owner, scf.For)

@@ -28,8 +28,9 @@ from .lowering import NvidiaLowering
 from .matrices import choose_matrix, operand_encoding
 from .overlap import plan_overlap, rotate_dots
 from .producers import split_producer
+from .rows import use_row_maps
 from .signals import place_signals
-from .warp_groups import feed_warp_groups, place_waits, use_warp_groups
+from .warp_groups import feed_warp_groups, place_waits, registers, tile_registers, use_warp_groups
 
 TRIPLE = "nvptx64-nvidia-cuda"
 PTX_VERSION = "+ptx81"  # the first with vector atomics; any driver of CUDA 12.1 or later takes it
@@ -52,6 +53,7 @@ class Nvidia(Backend):
     tile_passes = (
         Pass(stage_operands),
         Pass(feed_warp_groups),
+        Pass(use_row_maps, optional=True),
         Pass(split_producer, optional=True),
         Pass(plan_overlap, optional=True),
         Pass(pipeline_loops, optional=True),
@@ -70,6 +72,10 @@ class Nvidia(Backend):
 
     def operand_encoding(self, source: Value, readers: Sequence[Any], facts: Any) -> SharedEncoding | None:
         return operand_encoding(source, readers, facts)
+
+    def spare_bytes(self, loop: Op, num_warps: int) -> int:
+        held = sum(registers(op.result.type) for op in loop.blocks[0].ops if isinstance(op, tt.Dot))
+        return 4 * min(tile_registers(num_warps) - held, 128)
 
     def has_cast(self, op: Op) -> bool:
         source, to = op.operands[0].type.scalar, op.result.type.scalar

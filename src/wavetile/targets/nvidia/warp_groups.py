@@ -9,13 +9,16 @@ from __future__ import annotations
 from ...base.context import Context
 from ...ir import Block, Builder, Module, Op, Value
 from ...ir.dialects import scf, tt, ttg, ttng
-from ...ir.rewrite import Rules, remove_dead, replace_uses, users
+from ...ir.rewrite import remove_dead, replace_uses, users
 from ...ir.types import MemDesc, Tile, byte_size
 from ...layout import NvmmaShared
 from ...passes.lookahead import free_values
 from .matrices import is_warp_group, swizzled
 
-REGISTER_BUDGET = 200  # what a dot's tiles may take of a thread's 255, leaving some for addresses
+
+def tile_registers(num_warps: int) -> int:
+    """What tiles may take of a thread's registers, leaving some for addresses and temporaries."""
+    return min(256, 2048 // num_warps) - 56
 
 
 def is_warp_group_dot(op: Op) -> bool:
@@ -46,19 +49,42 @@ def readable_buffer(operand: Value) -> Value | None:
 
 
 def feed_warp_groups(module: Module, context: Context) -> None:
-    rules = Rules()
+    """B must be in a buffer. So must an A that a loop never changes: left in registers, ptxas 13.0 can
+    take it for dead after the dot, and give its registers to another dot's A."""
+    function = module.kernel
+    homes = {v: block for op in function.walk() for block in op.blocks for v in block.args}
+    homes |= {
+        v: block
+        for op in function.walk()
+        for block in op.blocks
+        for inner in block.ops
+        for v in inner.results
+    }
+    loops = {
+        inner: op for op in function.walk() if isinstance(op, scf.For | scf.While) for inner in op.walk()
+    }
 
-    @rules.rule(tt.Dot)
-    def b_through_buffer(op: tt.Dot) -> Op | None:
-        if not is_warp_group_dot(op) or readable_buffer(op.b):
-            return None
-        source = op.b.op.src if isinstance(op.b.op, ttg.ConvertLayout) else op.b
-        tile = source.type
-        buffer = ttg.LocalAlloc(source, type=MemDesc(tile.shape, tile.element, swizzled(tile, 0))).result
-        return tt.Dot(op.a, ttg.LocalLoad(buffer, type=op.b.type).result, op.c)
+    def through_buffer(operand: Value, dot: Op) -> Value:
+        source = operand.op.src if isinstance(operand.op, ttg.ConvertLayout) else operand
+        tile, encoding = source.type, swizzled(source.type, operand.type.encoding.k_axis)
+        alloc = ttg.LocalAlloc(source, type=MemDesc(tile.shape, tile.element, encoding), loc=dot.loc)
+        ops = homes[source].ops
+        ops.insert(ops.index(source.op) + 1 if source.op else 0, alloc)
+        load, ops = ttg.LocalLoad(alloc.result, type=operand.type, loc=dot.loc), homes[dot.result].ops
+        ops.insert(ops.index(dot), load)
+        return load.result
 
-    if rules.apply(module):
-        remove_dead(module.kernel)
+    dots = [op for op in function.walk() if isinstance(op, tt.Dot) and is_warp_group_dot(op)]
+    for dot in dots:
+        inside = (
+            [block for op in loops[dot].walk() for block in op.blocks] if dot in loops else [homes[dot.a]]
+        )
+        if not readable_buffer(dot.a) and homes[dot.a] not in inside:
+            dot.a = through_buffer(dot.a, dot)
+        if not readable_buffer(dot.b):
+            dot.b = through_buffer(dot.b, dot)
+    if dots:
+        remove_dead(function)
 
 
 def use_warp_groups(module: Module, context: Context) -> None:
@@ -76,20 +102,21 @@ def use_warp_groups(module: Module, context: Context) -> None:
 
 def _stays_in_registers(dot: tt.Dot, owner: Op, block: Block, module: Module) -> bool:
     """An A that a loop never changes is read once, if there is room, to spare shared memory."""
-    if not isinstance(owner, scf.For) or dot.a.op in block.ops:
+    if "wt.pipelined" not in owner.attrs or dot.a.op in block.ops or __import__("os").environ.get("X_QSMEM"):
         return False
     dots = [op for op in block.ops if isinstance(op, tt.Dot | ttng.WarpGroupDot)]
     held = sum(registers(v.type) for op in dots for v in (op.a, op.result) if isinstance(v.type, Tile))
-    return held <= min(REGISTER_BUDGET, 2048 // module.num_warps - 56)
+    return held <= tile_registers(module.num_warps)
 
 
 def may_outlive_iteration(dot: ttng.WarpGroupDot, loop: scf.For) -> bool:
-    """Whether each buffer that `dot` reads has a slot to spare, or is one that the loop never changes."""
+    """Whether nothing overwrites the buffers that `dot` reads before the next iteration ends."""
     inside = set(loop.body.walk())
     for operand in (dot.a, dot.b):
         if isinstance(operand.type, MemDesc):
             alloc = allocation(operand)
-            if alloc in inside or ("wt.synchronized" in alloc.attrs and not alloc.attrs.get("wt.lag")):
+            is_ring = "wt.synchronized" in alloc.attrs and "wt.signalled" not in alloc.attrs
+            if alloc in inside or (is_ring and "wt.copy_late" not in loop.attrs):
                 return False
     return True
 
@@ -124,7 +151,8 @@ def _place(owner: Op, block: Block, used_by: dict[Value, list[Op]], ready: dict[
         if isinstance(op, ttng.WarpGroupDot) and used_by[op.c] == [op]:
             needed.discard(op.c)  # the hardware orders dots that add to one accumulator
         has_dots = any(isinstance(inner, ttng.WarpGroupDot) for inner in op.walk() if inner is not op)
-        if op is block.terminator and pending and all(_can_fly(dot, owner, used_by) for dot in pending):
+        is_end = op is block.terminator or "wt.ends_iteration" in op.attrs
+        if is_end and pending and all(_can_fly(dot, owner, used_by) for dot in pending):
             in_flight += pending
             finish(len(pending), len(pending))
             b.ops[-1].attrs["wt.previous"] = True  # what is over is the dots of the iteration before

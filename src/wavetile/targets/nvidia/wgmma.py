@@ -32,7 +32,8 @@ class SharedOperand:
         contiguous = shared.axis_of(shared.bases[0])
         self.transposed = contiguous == outer
         step = 1 << shared.axis_shift(contiguous)
-        strip = 1 << next(i for i, basis in enumerate(shared.bases) if basis != step << i)
+        run = 1 << next(i for i, basis in enumerate(shared.bases) if basis != step << i)
+        strip = min(run, shared.shape[contiguous])  # a run can go on into the next row
         between_strips = self._offset(strip, 0) if self.transposed and strip < shared.shape[outer] else 0
         between_groups = self._offset(0, 8) if self.transposed else self._offset(8, 0)
         self.high = between_groups | _SWIZZLE_CODES[strip * size] << 30
