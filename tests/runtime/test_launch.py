@@ -209,6 +209,13 @@ def test_a_file_of_ir_runs_and_holds_callers_to_its_promises(tmp_path, stage):
             kernel[(2,)](*args)
 
 
+def test_ir_that_was_specialised_for_the_start_of_a_storage_refuses_a_later_view(tmp_path):
+    out = np.zeros(1, np.float32)
+    (path := tmp_path / "copy_one.ttir").write_text(copy_one.compile(X, out, -3).asm["ttir"])
+    with pytest.raises(CompilationError, match="start of its storage"):
+        wavetile.compile(path)[(1,)](X[4:], out, -3)
+
+
 def test_a_bug_in_the_compiler_is_reported_with_a_file_that_reproduces_it(monkeypatch, tmp_path):
     monkeypatch.delenv("WAVETILE_VERIFY")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
