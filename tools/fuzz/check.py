@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 
 from wavetile.analysis import Facts
-from wavetile.base.errors import OutOfResources
+from wavetile.base.errors import OutOfResources, WavetileError
 from wavetile.base.settings import NVIDIA_TARGETS
 from wavetile.ir.types import Int, Tile
 from wavetile.targets import compiler, get_target
@@ -28,8 +28,8 @@ class Failure(NamedTuple):
     detail: str
 
 
-class FalseClaim(Exception):
-    pass
+class FalseClaim(WavetileError):
+    """An analysis has claimed what a value does not bear out."""
 
 
 def optional_passes(target):
@@ -46,7 +46,7 @@ def check(case, cuda=False):
         raise
     except Exception as error:
         where = traceback.extract_tb(error.__traceback__)[-1]
-        gist = re.sub(r"\d+", "", getattr(error, "message", ""))[:30]
+        gist = re.sub(r"\d+", "", getattr(error, "message", ""))[:24]
         return Failure(
             f"{type(error).__name__} in {where.name} {gist}", "".join(traceback.format_exception(error)[-5:])
         )
@@ -67,15 +67,16 @@ class _Recorder(ast.NodeTransformer):
 
     def visit_Assign(self, node):
         if isinstance(target := node.targets[0], ast.Name) and self.stores[target.id] == 1:
-            node.value = ast.Call(ast.Name("record", ast.Load()), [ast.Constant(target.id), node.value], [])
+            key = ast.Constant((target.id, node.lineno + HEADER.count("\n")))
+            node.value = ast.Call(ast.Name("record", ast.Load()), [key, node.value], [])
         return node
 
 
 def evaluate(case):
-    """The model's outputs, and every value that each variable had."""
+    """The model's outputs, and every value that each variable had, by its name and line."""
     scope, outputs = case.model_scope(case.parameters)
     seen = defaultdict(list)
-    scope["record"] = lambda name, value: seen[name].append(value) or value
+    scope["record"] = lambda key, value: seen[key].append(value) or value
     tree = ast.parse(case.source)
     exec(compile(ast.fix_missing_locations(_Recorder(tree).visit(tree)), "<kernel>", "exec"), scope)
     for model.state.program in range(case.programs):
@@ -126,7 +127,7 @@ def check_facts(function, seen):
     for value in (result for op in function.walk() for result in op.results):
         if not isinstance(value.type.scalar, Int):
             continue
-        for tile in seen.get(value.name, ()):
+        for tile in seen.get((value.name, value.op.loc and value.op.loc.line), ()):
             data = tile.data if tile.dtype == bool else tile.data.view(f"i{tile.dtype.itemsize}")
             low, high = facts.range(value)
             claims = {f"range {low}..{high}": (low <= data) & (data <= high)}

@@ -104,7 +104,7 @@ class _Writer:
         )
         kinds += [self.dot] * 2 + [self.rearrange, self.index, self.moved_condition]
         if self.depth < 2:
-            kinds += [self.loop] * 3 + [self.branch]
+            kinds += [self.loop] * 3 + [self.branch, self.running_reduction]
             kinds += [self.atomic, self.round_trip, self.update] + [self.dot_loop] * 2
         if self.depth:
             kinds += [lambda: self.store(self.tile())] * 2
@@ -559,6 +559,22 @@ class _Writer:
             self.emit(f"{(counter := self.name())} = tl.program_id(0) % 3")
             self.counters.append(counter)
             self.nested(f"while {counter} < 3:", carried, lambda: self.emit(f"{counter} += 1"))
+
+    def running_reduction(self):
+        shape, dtype, kind = self.shape(), self.pick(COMMON), self.pick(["sum", "sum", "max", "min"])
+        left = _without(shape, axis := self.chance.randrange(len(shape)))
+        start = self.operand(left, dtype, whole=True) if self.odds(0.5) else f"tl.full({left}, 0, tl.{dtype})"
+        self.emit(f"{(total := Variable(self.name(), left, dtype))} = {start}")
+
+        def body():
+            part = f"tl.{kind}({self.operand(shape, dtype, whole=True)}, {axis}).to(tl.{dtype})"
+            if kind == "sum":
+                self.emit(f"{total} = {total}{self.pick(['', f' * {self.operand(left, dtype)}'])} + {part}")
+            else:
+                self.emit(f"{total} = tl.{kind}imum({total}, {part}).to(tl.{dtype})")
+
+        self.nested(self.for_header(), [], body, least=0)
+        self.variables.append(total)
 
     def branch(self):
         carried = self.carried()

@@ -2,6 +2,7 @@
 
 import ast
 import time
+import warnings
 from dataclasses import replace
 
 from .check import check
@@ -12,7 +13,8 @@ def shrink(case, failure, cuda=False, seconds=60):
 
     def still_fails(candidate):
         try:
-            found = check(candidate, cuda)
+            with warnings.catch_warnings(action="error", category=SyntaxWarning):
+                found = check(candidate, cuda)
         except Exception:  # the model has refused it
             return False
         return found is not None and found.kind == failure.kind

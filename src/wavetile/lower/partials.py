@@ -9,24 +9,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ..ir import Value
-from ..ir.dialects import arith, tt
+from ..ir.dialects import tt
 from ..layout import Layout, gf2, swizzle_for
 from ..passes.scratch import partial_offsets, settled_bits
-from ..passes.subgroup_reduce import KINDS
 from .context import Lowering
 from .memory import from_stored, stored_type, to_stored
 from .shared import Buffer
 
 Row = tuple[Value, ...]
-
-
-def standard_kind(op: tt.Reduce | tt.Scan) -> str | None:
-    """`gpu.subgroup_reduce`'s name for the combiner, if it is one standard op on its two arguments."""
-    *body, end = op.combiner.ops
-    match body:
-        case [arith.Binary() as step] if set(step.operands) == set(op.combiner.args):
-            return KINDS.get(type(step)) if end.operands == step.results else None
-    return None
 
 
 def combine(lw: Lowering, op: tt.Reduce | tt.Scan, first: Row, second: Row) -> Row:

@@ -16,9 +16,10 @@ from functools import partial
 from ..ir import Value
 from ..ir.dialects import gpu, tt
 from ..layout import gf2
+from ..passes.combiners import standard_kind
 from ..passes.subgroup_reduce import butterfly
 from .context import Lowering, rule
-from .partials import Row, combine, exchange, rows_of, standard_kind
+from .partials import Row, combine, exchange, rows_of
 
 MOST_READ = 3  # warp bits whose results a thread reads by itself; beyond that, lanes share the work
 

@@ -17,8 +17,9 @@ from typing import NamedTuple
 from ..ir import Value
 from ..ir.dialects import tt
 from ..layout import gf2
+from ..passes.combiners import standard_kind
 from .context import Lowering, rule
-from .partials import Row, combine, exchange, rows_of, standard_kind
+from .partials import Row, combine, exchange, rows_of
 
 _IDENTITIES = {"add": -0.0, "mul": 1, "and": -1, "or": 0, "xor": 0}
 

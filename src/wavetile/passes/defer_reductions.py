@@ -1,0 +1,155 @@
+"""Finishing a running reduction after its loop, so that threads meet once and not in every iteration.
+
+    for ...:                              for ...:
+        total += sum(x, axis)      ->         partial += (each thread's own part of that sum)
+                                          total += sum(partial, axis)
+
+It applies where nothing else looks at `total` inside the loop. A sum may also be rescaled on the way, as
+in attention's `total = total * fade + sum(x, 1)`: the factor distributes over the threads' parts. Floats
+are added in another order, which a reduction never promised.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ..base.context import Context
+from ..ir import Builder, Module, Op, Value
+from ..ir.dialects import arith, scf, tt, ttg
+from ..ir.rewrite import replace_uses, users
+from ..ir.types import Tile
+from ..layout import Slice, gf2
+from .layout_rules import named
+from .combiners import standard_kind
+
+_FROM_ZERO = ("add", "xor")  # of the other kinds, all but "mul" can take the initial value many times
+
+
+class Running(NamedTuple):
+    """A carried value that a loop updates as `step(rest, reduce(...))`."""
+
+    position: int
+    step: Any
+    reduce: tt.Reduce
+    rest: Value  # the carried value, or its product with `factor`
+    factor: Value | None
+
+
+def defer_reductions(module: Module, context: Context) -> None:
+    for function in module.functions:
+        used_by = users(function)
+        totals: dict[Value, Value] = {}
+        for block in [block for op in function.walk() for block in op.blocks][::-1]:
+            ops, block.ops = block.ops, []
+            for op in ops:
+                before, after = Builder(block.ops, op.loc), Builder(loc=op.loc)
+                if isinstance(op, scf.For):
+                    for position, result in enumerate(list(op.results)):
+                        if running := _running(op, position, used_by):
+                            totals[result] = _defer(op, running, before, after)
+                block.ops += [op, *after.ops]
+        if totals:
+            replace_uses(function, totals)
+
+
+def _running(loop: scf.For, position: int, used_by: dict[Value, list[Op]]) -> Running | None:
+    def maker(value: Value) -> Any:
+        """The op in the body that makes `value` for one user only, behind any conversion."""
+        if len(used_by[value]) != 1 or value.op not in loop.body.ops:
+            return None
+        return maker(value.op.src) if isinstance(value.op, ttg.ConvertLayout) else value.op
+
+    carried, step = loop.carried[position], maker(loop.body.terminator.values[position])
+    if (
+        not isinstance(step, arith.Binary)
+        or len(used_by[carried]) != 1
+        or step.result.type is not carried.type
+    ):
+        return None
+    for reduced, rest in (step.operands, step.operands[::-1]):
+        reduce, product = maker(reduced), maker(rest)
+        if not isinstance(reduce, tt.Reduce) or standard_kind(reduce) in (None, "mul"):
+            continue
+        layout = reduce.srcs[0].type.layout
+        is_shared = layout.axis_mask(reduce.axis) & gf2.support(layout.thread)
+        if not is_shared or type(reduce.combiner.ops[0]) is not type(step):
+            continue
+        if rest is carried:
+            return Running(position, step, reduce, rest, None)
+        if isinstance(step, arith.AddF) and isinstance(product, arith.MulF) and carried in product.operands:
+            return Running(
+                position, step, reduce, rest, product.lhs if product.rhs is carried else product.rhs
+            )
+    return None
+
+
+def _defer(loop: scf.For, running: Running, before: Builder, after: Builder) -> Value:
+    """Carry the threads' parts round `loop`, and return the value that stands for its old result."""
+    position, step, reduce, rest, factor = running
+    ops, end, init, combine = loop.body.ops, loop.body.terminator, loop.inits[position], type(step)
+    reducing, stepping = Builder(loc=reduce.loc), Builder(loc=step.loc)
+    part = _within_threads(reducing, reduce)
+    loop.body.args.append(so_far := Value(part.type))
+    if factor:
+        so_far = stepping(arith.MulF(so_far, _spread(stepping, factor, reduce, part.type)))
+    end.values[position] = rest
+    end.values.append(stepping(combine(so_far, part)))
+    for old_op, new in ((reduce, reducing), (step, stepping)):  # the old ops are dead now
+        at = ops.index(old_op)
+        ops[at:at] = new.ops
+
+    from_zero = standard_kind(reduce) in _FROM_ZERO
+    zero = -0.0 if isinstance(step, arith.AddF) else 0
+    loop.inits.append(
+        before.constant(zero, part.type) if from_zero else _spread(before, init, reduce, part.type)
+    )
+    old = loop.results[position]
+    loop.results[position] = Value(old.type, loop)  # what has become of the initial value
+    loop.results.append(Value(part.type, loop))
+    total = _as(after, _reduced(after, reduce, loop.results[-1], reduce.axis), old.type)
+    if not from_zero or arith.constant_of(init) == 0:
+        return total
+    return after(combine(loop.results[position], total))
+
+
+def _within_threads(b: Builder, reduce: tt.Reduce) -> Value:
+    """Reduce each run of register bits along the axis, by making it an axis of its own."""
+    value, axis = reduce.srcs[0], reduce.axis
+    before, after = value.type.shape[:axis], value.type.shape[axis + 1 :]
+    while own := value.type.layout.axis_mask(axis) & gf2.support(value.type.layout.reg):
+        own >>= value.type.layout.axis_shift(axis)
+        low = own & -own
+        run = (own + low & ~own) // low
+        high = value.type.shape[axis] // (low * run)
+        parted = _reshaped(b, value, (*before, high, run, low, *after))
+        value = _reshaped(b, _reduced(b, reduce, parted, axis + 1), (*before, high * low, *after))
+    return value
+
+
+def _reshaped(b: Builder, value: Value, shape: tuple[int, ...]) -> Value:
+    encoding = named(value.type.layout.reshaped(shape))
+    return b(tt.Reshape(value, type=Tile(shape, value.type.element, encoding)))
+
+
+def _reduced(b: Builder, like: tt.Reduce, value: Value, axis: int) -> Value:
+    return b(tt.Reduce([value], axis, like.combiner.clone({}), type=_without(value.type, axis), loc=like.loc))
+
+
+def _without(tile: Tile, axis: int) -> Any:
+    left = tt.without_axis(tile, axis)
+    return left.with_encoding(Slice(axis, tile.encoding)) if isinstance(left, Tile) else left
+
+
+def _spread(b: Builder, value: Value, reduce: tt.Reduce, type: Tile) -> Value:
+    """`value`, of the reduction's shape, for each thread's part."""
+    axis, shape = reduce.axis, value.type.shape
+    if not shape:
+        return b(tt.Splat(value, type=type))
+    column = Tile((*shape[:axis], 1, *shape[axis:]), type.element, type.encoding)
+    return b(
+        tt.Broadcast(b(tt.ExpandDims(_as(b, value, _without(type, axis)), axis, type=column)), type=type)
+    )
+
+
+def _as(b: Builder, value: Value, type: Any) -> Value:
+    return value if value.type is type else b(ttg.ConvertLayout(value, type=type))
