@@ -51,6 +51,21 @@ def test_strides_and_steps_of_either_sign(view, start, row_stride, step):
     assert_array_equal(out, sum(data[at + i * step] for i in range(3)))
 
 
+def test_a_load_that_runs_ahead_still_gives_its_other():
+    @wavetile.jit
+    def running_max(src, out, count):
+        best = tl.full((256,), -99, tl.int32)
+        for start in tl.range(0, count, 256, num_stages=2):
+            at = start + tl.arange(0, 256)
+            best = tl.maximum(best, tl.load(src + at, at < count, -50))
+        tl.store(out + tl.arange(0, 256), best)
+
+    data, out = -np.arange(600, 0, -1, dtype=np.int32), np.empty(256, np.int32)
+    compiled = running_max[(1,)](data, out, 600)
+    assert [note.details["stages"] for note in compiled.binary.notes if note.kind == "loop"] == [2]
+    assert_array_equal(out, [*range(-88, 0), *[-50] * 168])
+
+
 def test_offsets_past_2_gib():
     data, out = np.zeros(1 << 30, np.int32), np.empty(64, np.int32)  # only the pages touched take memory
     indices = np.arange(64, dtype=np.int32) << 24

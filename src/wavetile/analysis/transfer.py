@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..base import intervals
 from ..base.intervals import Interval
 from ..ir import Op
-from ..ir.dialects import arith, tt, ttg
+from ..ir.dialects import amdg, arith, tt, ttg
 from ..ir.types import Index, Int, Pointer, Type, byte_size
 from . import axes
 from .axes import ANY, Axis, power_of_two_in
@@ -238,7 +238,7 @@ def _reshape(op: tt.Reshape, src: Known) -> Known:
     return Known(src.range, tuple(along))
 
 
-@_rule(tt.Unsplat, tt.Gather)
+@_rule(tt.Unsplat, tt.Gather, amdg.ExtractSlice)
 def _some_elements(op: Any, src: Known, *_: Known) -> Known:
     return _scattered(src.range, every(src, op.src.type), op.result.type)
 

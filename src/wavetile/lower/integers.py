@@ -235,6 +235,8 @@ class Arithmetic(Code):
             answer = _compare(predicate, self.bounds(x), self.bounds(y))
             if answer is not None:
                 return self.constant(answer, i1)
+        if self.fold and x.type is i1 and predicate in ("eq", "ne"):
+            return self.xor(self.xor(x, y), predicate == "eq")
         return self.shared(llvm.ICmp, predicate, x, y)
 
     def fcmp(self, predicate: str, x: Value, y: Value | float) -> Value:
@@ -246,6 +248,8 @@ class Arithmetic(Code):
         y = self.like(y, x.type)
         if self.fold and (x is y or number(condition) is not None):
             return x if number(condition) else y
+        if self.fold and x.type is i1:  # AMD's back end would take them through vector registers
+            return self.xor(y, self.and_(condition, self.xor(x, y)))
         result = self.shared(llvm.Select, condition, x, y)
         if type(x.type) is Int and x.type is not i1:
             (x_low, x_high), (y_low, y_high) = self.bounds(x), self.bounds(y)

@@ -158,7 +158,7 @@ def _start_first(loop: scf.For, load: Op) -> None:
 
 
 def _select_late(loop: scf.For, load: Op) -> None:
-    """A buffer load selects `other` afterwards, which waits for it. Leave that to the iteration that uses it."""
+    """Selecting `other` waits for a buffer load, so leave that to the iteration that uses it."""
     if isinstance(load, amdg.BufferLoad) and load.mask and load.other and not _fills_zeros(load):
         select = arith.Select(load.mask, load.result, load.other, loc=load.loc)
         replace_uses(loop.body, {load.result: select.result})

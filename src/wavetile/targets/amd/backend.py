@@ -74,7 +74,7 @@ class Cdna(Backend):
             return None
         layouts = tuple(reader.layout for reader in readers)
         shared = operands.in_memory_order(source.type.layout, layouts, source.type.element.bits, self.banks)
-        return shared and SharedLinear.of(shared)
+        return SharedLinear.of(shared) if shared else None
 
     def can_copy(self, load: Op, shared: SharedLayout, count: int) -> bool:
         return isinstance(load, amdg.BufferLoad) and operands.fills_in_order(

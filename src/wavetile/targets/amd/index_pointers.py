@@ -4,20 +4,20 @@
         load(base[offsets])   ->      load((first + i * step)[offsets])
         base += step
 
-Carried, the base costs a 64-bit sum and a new descriptor in each iteration. Computed, it is a tensor's start
-plus a 32-bit scalar offset. The loop also has less to carry when its loads run ahead.
+Carried, the base costs a 64-bit sum and a new descriptor in each iteration. Computed, it is often a tensor's
+start plus a 32-bit scalar offset. The loop also has less to carry when its loads run ahead.
 """
 
 from __future__ import annotations
 
+from ...analysis.widths import BUFFER_ACCESSES
 from ...base.context import Context
 from ...ir import Builder, Module, Value
 from ...ir.dialects import arith, scf, tt
 from ...ir.rewrite import replace_uses
-from ...ir.types import i64
+from ...ir.types import Pointer, i64
 from ...passes.counted_loops import gain
 from ...passes.dead_code import remove_dead_code
-from .convert_buffer_ops import FROM_ARGUMENT
 
 
 def index_pointers(module: Module, context: Context) -> None:
@@ -29,11 +29,12 @@ def index_pointers(module: Module, context: Context) -> None:
 
 def _close(loop: scf.For) -> bool:
     inside = {*loop.body.args, *(result for op in loop.body.walk() for result in op.results)}
-    bases = {_steps(op.ptr)[0] for op in loop.body.walk() if FROM_ARGUMENT in op.attrs}  # type: ignore[attr-defined]
+    if not any(isinstance(op, BUFFER_ACCESSES) for op in loop.body.walk()):
+        return False
     b, closed = Builder(loc=loop.loc), {}
     for arg, pointer, last in zip(loop.carried, loop.inits, loop.body.terminator.values, strict=True):
         start, steps = _steps(last)
-        if arg not in bases or start is not arg or not inside.isdisjoint(steps):
+        if not isinstance(arg.type, Pointer) or start is not arg or not inside.isdisjoint(steps):
             continue
         gains = [
             gain(b, loop, step if step.type is i64 else b(arith.ExtSI(step, type=i64))) for step in steps

@@ -17,6 +17,7 @@ from ...lower.shared import Buffer
 from . import lanes, waits
 from .offsets import THREAD_ID, Splitter
 from .operands import read_transposed
+from .words import AmdCode
 
 rule = RuleTable()  # those that only CDNA has
 
@@ -28,7 +29,7 @@ _FIRST_LANE = "llvm.amdgcn.readfirstlane"
 
 _SIMDS, _MOST_WAVES = 4, 8  # in a compute unit, and on each SIMD
 
-_PACKED = {
+_PACKED: dict[Type, tuple[type[Op], ...]] = {
     f32: (arith.AddF, arith.SubF, arith.MulF, math.Fma),
     f16: (arith.AddF, arith.SubF, arith.MulF, math.Fma, arith.MinNumF, arith.MaxNumF, arith.TruncF),
     bf16: (arith.TruncF,),
@@ -60,6 +61,8 @@ class AmdLowering(Lowering):
         target: Any = context.target
         self.generation: int = target.generation
         self.subgroup_chip = target.name
+        self.code: AmdCode = AmdCode(fold)
+        self.lds_bytes = module.attrs.get("ttg.shared", 0)
         self.splitter = Splitter(self.code, self.is_uniform)
         self.copies = any(isinstance(op, ttg.AsyncCopy | amdg.BufferLoadToLocal) for op in function.walk())
         self._uniform: dict[Value, bool] = {}
@@ -211,9 +214,15 @@ class AmdLowering(Lowering):
             "uniform-work-group-size": "true",
             **{f"amdgpu-no-{name}": "" for name in _NEVER_READ + unread},
         }
+        least = max(min(options.waves_per_eu, _MOST_WAVES), self.num_warps // _SIMDS, 1)
         if options.waves_per_eu > 0:
-            waves = max(min(options.waves_per_eu, _MOST_WAVES), self.num_warps // _SIMDS)
-            kernel.attrs["amdgpu-waves-per-eu"] = f"{waves},{waves}"
+            kernel.attrs["amdgpu-waves-per-eu"] = f"{least},{least}"
+        elif self.lds_bytes and any(".mfma." in name for name in called):
+            # LLVM cannot see LDS that is given at launch. It would slow the loop to save registers for
+            # waves that do not fit anyway.
+            blocks = self.context.target.shared_bytes // self.lds_bytes
+            most = min(-(-blocks * self.num_warps // _SIMDS), _MOST_WAVES)
+            kernel.attrs["amdgpu-waves-per-eu"] = f"{least},{max(least, most)}"
         for attrs in kernel.arg_attrs:
             attrs["inreg"] = True  # preloaded into scalar registers, as far as those go
 

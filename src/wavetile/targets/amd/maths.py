@@ -24,7 +24,6 @@ _INSTRUCTIONS: dict[type[Op], str] = {
     math.Log2: "llvm.log2",
 }
 _LARGEST_FP8 = {f8e4m3: 448.0, f8e4m3fnuz: 240.0}  # and 57344 with five bits of exponent
-_HIGH_HALVES = 0x07060302  # for v_perm_b32: the top two bytes of each operand
 
 
 @rule(*_INSTRUCTIONS)
@@ -111,11 +110,7 @@ def to_bf16(lw: AmdLowering, op: arith.Cast) -> Any:
 
 
 def _high_halves(lw: AmdLowering, first: Value, second: Value) -> list[Value]:
-    code = lw.code
-    pair = code.pure_call(
-        "llvm.amdgcn.perm", [code.bitcast(second, i32), code.bitcast(first, i32), _HIGH_HALVES]
-    )
-    return code.unpack(code.bitcast(pair, Vector(2, bf16)))
+    return lw.code.unpack(lw.code.bitcast(lw.code.permute(first, second, (2, 3, 6, 7)), Vector(2, bf16)))
 
 
 def has_fp8_cast(generation: int, op: Any) -> bool:

@@ -63,7 +63,8 @@ def memory_order(readers: tuple[Layout, ...], axis: int, element_bits: int, bank
     plain = [bit for each in axes for bit in gf2.bits(tile.axis_mask(each))]
     in_chunk, in_row = (gf2.log2(8 * size // element_bits) for size in (CHUNK, 4 * banks.count))
     shared = SharedLayout(tile.shape, plain)
-    spaces, steps = [], set()
+    spaces: list[gf2.Space] = []
+    steps: set[int] = set()
     for reader in readers:
         moves = access(reader, shared, element_bits)
         if moves.width < _TRANSPOSED_BYTES and (supplier := supplying(reader, element_bits)):
