@@ -10,10 +10,13 @@ from numpy.testing import assert_array_equal
 import wavetile
 import wavetile.language as tl
 from wavetile import CompilationError, KernelFault
+from wavetile.base.options import Options
 from wavetile.base.signature import Constant, Group, Pointer, Scalar
 from wavetile.compat.modules import TRITON_VERSION
+from wavetile.runtime import knobs
 from wavetile.runtime.ahead_of_time import ASTSource
 from wavetile.runtime.arguments import Call
+from wavetile.runtime.launch_options import parse_options
 from wavetile.tools.tensor_descriptor import TensorDescriptor
 
 from .kernels import copy_one, fresh, put, scale
@@ -52,6 +55,14 @@ def test_nvidias_largest_block_is_fitted_to_amd():
     assert put.compile(X, 2.0, num_warps=32, sanitize=True).metadata.num_warps == 16
     with pytest.raises(wavetile.OutOfResources):
         put.compile(X, 2.0, num_warps=32, binding_hints=True)
+
+
+def test_tritons_switches_for_arithmetic_are_obeyed(monkeypatch):
+    assert parse_options("kernel", {}) == Options()
+    monkeypatch.setenv("TRITON_F32_DEFAULT", "ieee")
+    monkeypatch.setattr(knobs.language, "default_fp_fusion", False)
+    assert parse_options("kernel", {}) == Options(enable_fp_fusion=False, default_dot_input_precision="ieee")
+    assert parse_options("kernel", {"enable_fp_fusion": True}).enable_fp_fusion
 
 
 def test_empty_grids_and_arrays_do_nothing():

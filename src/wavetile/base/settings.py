@@ -12,8 +12,8 @@ NVIDIA_TARGETS = ("sm_90", "sm_80")
 TARGETS = AMD_TARGETS + NVIDIA_TARGETS
 
 
-def flag(name: str) -> bool:
-    return os.environ.get(name, "").lower() not in ("", "0", "false", "no", "off")
+def flag(name: str, default: str = "") -> bool:
+    return os.environ.get(name, default).lower() not in ("", "0", "false", "no", "off")
 
 
 def check_target(name: str) -> str:
@@ -44,6 +44,11 @@ def verify() -> bool:
 def debug() -> bool:
     """Compile `tl.device_assert`, under Triton's own switch."""
     return flag("TRITON_DEBUG")
+
+
+def fp_fusion() -> bool:
+    """Whether a multiply and an add may fuse where the launch does not say, under Triton's own switch."""
+    return flag("TRITON_DEFAULT_FP_FUSION", "1")
 
 
 def dot_precision() -> str | None:

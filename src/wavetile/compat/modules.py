@@ -21,6 +21,7 @@ def _from(module: str, *names: str) -> dict[str, str]:
 
 # The modules inside these are aliases too, unless they are listed here.
 ALIASES = {
+    "triton.knobs": f"{_RUNTIME}.knobs",
     "triton.language": "wavetile.language",
     "triton.language.extra.cuda.libdevice": _LIBDEVICE,
     "triton.language.extra.hip.libdevice": _LIBDEVICE,
@@ -58,9 +59,6 @@ FACADES: dict[str, dict[str, str]] = {
     | {"UnsupportedLanguageConstruct": f"{_ERRORS}:CompilationError"},
     "triton.errors": _TRITON_ERROR,
     "triton.experimental": {},
-    "triton.knobs": _from(
-        _EXTRAS, "amd", "autotuning", "cache", "compilation", "language", "nvidia", "runtime"
-    ),
     "triton.runtime": _AUTOTUNER | _KERNELS | _RUNTIME_ERRORS,
     "triton.runtime.autotuner": _AUTOTUNER
     | _KERNELS

@@ -78,7 +78,7 @@ class HipDevice(GpuDevice):
         if not capturing.value:
             self.library.call("hipStreamSynchronize", stream)
 
-    def submit(self, buffer: Any, function: c_void_p, pointers: Any, extra: None) -> int:  # type: ignore[override]
+    def submit(self, buffer: Any, function: c_void_p, pointers: Any, extra: None) -> int:
         """HIP takes the frame's header as arguments."""
         sizes, stream = SIZES.unpack_from(buffer), c_void_p(buffer[SIZES.size // 8])
         return self.library.functions.hipModuleLaunchKernel(function, *sizes, stream, pointers, extra)

@@ -9,16 +9,17 @@ from typing import Any
 from wavetile.base import settings
 from wavetile.base.options import Options
 
+from . import knobs
 from .arguments import constant
 from .errors import LaunchError
 
 Grid = tuple[int, int, int]
 
-# Triton's options that steer parts of its compiler that we do not have. None changes a result.
+# Triton's options that steer parts of its compiler that we do not have. None changes what a kernel means.
 _IGNORED = frozenset(
     {"cluster_dims", "extern_libs", "instrumentation_mode", "ir_override", "launch_pdl", "ptx_options"}
     | {"num_buffers_warp_spec", "num_consumer_groups", "reg_dec_producer", "reg_inc_consumer"}
-    | {"ptx_version", "sanitize_overflow", "schedule_hint", "instruction_sched_variant"}
+    | {"ptx_version", "sanitize_overflow", "schedule_hint", "instruction_sched_variant", "enable_reflect_ftz"}
 )
 _COUNTS = ("num_warps", "num_stages", "maxnreg", "waves_per_eu", "matrix_instr_nonkdim", "kpack")
 
@@ -31,9 +32,10 @@ def parse_options(kernel: str, keywords: Mapping[str, Any]) -> Options:
         given["binding_hints"] = True  # programs that wait for each other must not share a block
     if settings.sanitize():
         given["sanitize"] = True
-    if precision := settings.dot_precision():
+    if precision := knobs.language.fp32_default or settings.dot_precision():
         given.setdefault("default_dot_input_precision", precision)
-    if settings.debug() or given.get("sanitize"):
+    given.setdefault("enable_fp_fusion", bool(knobs.language.default_fp_fusion and settings.fp_fusion()))
+    if knobs.runtime.debug or settings.debug() or given.get("sanitize"):
         given["debug"] = True
 
     for name in keywords:

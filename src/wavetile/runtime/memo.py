@@ -50,7 +50,8 @@ class Memo(dict[Any, Any]):
         counts = key[0]
         # A grid of anything but integers, such as tensors, could change and still be the same key.
         if 0 < len(counts) <= 3 and {*map(type, counts)} == {int} and min(counts) > 0 and max(counts) < 2**31:
-            grid, values = (*counts, 1, 1)[:3], [key[2 + 2 * place] or 0 for place in places]
+            grid: Any = (*counts, 1, 1)[:3]
+            values = [key[2 + 2 * place] or 0 for place in places]
             kernel = variants.kernel(variants.answer(values, grid))
             if launcher := kernel.program(device).shortcut(grid, values, given, kernel):
                 if len(self) >= LIMIT:
