@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from ..base.errors import CompilationError
@@ -18,7 +19,7 @@ from .core import Block, Op, Value
 from .dialects import arith, cf
 from .syntax import fields_of
 from .type_text import type_text
-from .types import Float, Index, Int, MemDesc, Pointer, TensorDesc, Tile, Type, Vector
+from .types import Float, Index, Int, MemDesc, Pointer, TensorDesc, Tile, Type, Vector, i1
 
 MAX_ELEMENTS = 1 << 30  # in a type that is only read; a compile allows fewer
 
@@ -219,16 +220,12 @@ def _check_elementwise(op: Op) -> None:
         values.remove(op.condition)
     if any(_is_block_pointer(value.type) for value in values):
         return
-    first = values[0].type if values else None
-    for value in values[1:]:
-        assert first is not None
-        if not agree(value.type.with_element(first.scalar), first):
-            same_shape = (
-                isinstance(first, Tile) and type(value.type) is Tile and value.type.shape == first.shape
-            )
+    for first, other in pairwise(value.type for value in values):
+        if not agree(first.with_element(i1), other.with_element(i1)):
+            tiles = isinstance(first, Tile) and isinstance(other, Tile)
             raise op.error(
-                f"needs the same {'layout' if same_shape else 'shape'} for all operands and results, "
-                f"but has {type_text(first)} and {type_text(value.type)}"
+                f"needs the same {'layout' if tiles and first.shape == other.shape else 'shape'} "
+                f"for all operands and results, but has {type_text(first)} and {type_text(other)}"
             )
 
 

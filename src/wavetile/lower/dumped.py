@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from ..ir import Op, Value
-from ..ir.dialects import amdg, tt
+from ..ir.dialects import amdg, arith, tt
+from ..ir.types import MemDesc, Token
 from ..layout import Layout, gf2
 from ..layout.linear import unflatten
-from .context import Fragment, Lowering, rule
+from .context import Fragment, Lowering, register_type, rule
 
 
 def _registers_of_part(op: Op, part: Layout, whole: Layout, corner: Sequence[int]) -> list[int]:
@@ -50,3 +52,18 @@ def map_elementwise(lw: Lowering, op: tt.MapElementwise) -> None:
     for number, result in enumerate(op.results):
         regs = [reg for row in rows for reg in row[number * pack :][:pack]]
         lw.define(result, Fragment(layout, regs).renamed(lw.layout(result.type)).regs)
+
+
+@rule(arith.IndexCast)
+def index_cast(lw: Lowering, op: arith.IndexCast) -> list[Value]:
+    type = op.result.type
+    return [lw.code.resize(reg, register_type(type), signed=True) for reg in lw.regs(op.src, lw.layout(type))]
+
+
+@rule(arith.Select)
+def choose_buffer(lw: Lowering, op: arith.Select) -> Any:
+    """Triton's pipeliner chooses between slots, and between tokens. Other choices are elementwise."""
+    if not isinstance(op.result.type, MemDesc | Token):
+        return NotImplemented
+    pairs = zip(lw.regs(op.if_true), lw.regs(op.if_false), strict=True)
+    return [lw.code.select(lw.scalar(op.condition), *pair) for pair in pairs]
