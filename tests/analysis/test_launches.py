@@ -262,5 +262,7 @@ def test_updates_in_place_are_packed_only_through_the_same_pointers():
 
 def test_warps_are_raised_from_spilling_and_lowered_to_full_vectors():
     assert hints(launch_normalise(2, 16384, num_warps=1)) == [{"num_warps": 2}]
-    assert hints(launch_normalise(2, 1024, num_warps=16)) == [{"num_warps": 4}]
-    assert not hints(launch_normalise(2, 4096, num_warps=8))
+    assert hints(launch_normalise(2, 2048, num_warps=16)) == [{"num_warps": 2}]
+    assert not hints(launch_normalise(2, 4096, num_warps=4))
+    x = np.zeros(1024, np.int32)
+    assert hints(double[(1,)](x, x, 1024, num_warps=16)) == [{"num_warps": 4}]

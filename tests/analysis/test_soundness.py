@@ -1,18 +1,40 @@
 """Random index arithmetic: every fact holds of every value seen, and no pass changes what is stored."""
 
+import contextlib
 import itertools
 
 import pytest
 
+from wavetile import ir
 from wavetile.analysis import axes
 from wavetile.base import intervals
+from wavetile.passes.check_overflow import check_overflow
 
-from .evaluate import BINARY, Undefined, signed
-from .soundness import check_kernel
+from .evaluate import BINARY, Run, Undefined, signed
+from .random_indices import RandomKernel
+from .soundness import check_kernel, context
 
 
 def test_random_kernels():
     assert sum(check_kernel(seed) for seed in range(24)) > 36
+
+
+def test_the_overflow_check_fires_only_where_something_wrapped():
+    fired = 0
+    for seed in range(40):
+        kernel = RandomKernel(seed, loops=seed % 2)
+        checked = kernel.module.clone({})
+        check_overflow(checked, context(sanitize=True))
+        ir.verify(checked)
+        args, programs = kernel.launch()
+        with contextlib.suppress(Undefined):
+            plain, run = (
+                Run(each, args, programs - 1, programs) for each in (kernel.function, checked.kernel)
+            )
+            assert run.accesses == plain.accesses
+            assert plain.wrapped or not run.failed
+            fired += bool(run.failed)
+    assert fired
 
 
 @pytest.mark.parametrize(("rule", "seed"), [("divide", 222), ("remainder", 57)])
