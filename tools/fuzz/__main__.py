@@ -18,6 +18,8 @@ from .model import Undefined
 from .planted import BUGS
 from .shrink import shrink
 
+SHOWN = 3  # failures of one kind that are shrunk and printed in full
+
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m tools.fuzz", description=__doc__)
@@ -49,13 +51,14 @@ def work(pipe, arguments):
     if arguments.plant:
         BUGS[arguments.plant]().start()
     while True:
-        case = case_for(pipe.recv(), arguments)
+        job, known = pipe.recv()
+        case = case_for(job, arguments)
         try:
             failure = check(case, arguments.cuda)
         except (Undefined, OutOfResources) as error:
             pipe.send((type(error).__name__, None, case))
             continue
-        if failure and arguments.shrink:
+        if failure and arguments.shrink and known[failure.kind] < SHOWN:
             case = shrink(case, failure, arguments.cuda, arguments.shrink)
             failure = check(case, arguments.cuda) or failure
         pipe.send(("failed" if failure else "passed", failure, case))
@@ -84,7 +87,7 @@ def main():
         while idle and (job := next(jobs, None)) is not None:
             worker = idle.pop()
             worker.job, busy[worker.pipe] = job, worker
-            worker.pipe.send(job)
+            worker.pipe.send((job, kinds))
         if not busy:
             break
         worker = busy.pop(wait(list(busy))[0])
@@ -101,7 +104,7 @@ def main():
         if failure:
             kinds[failure.kind] += 1
             print(f"== {job}: {failure.kind}", flush=True)
-            if kinds[failure.kind] == 1 or arguments.shrink:
+            if kinds[failure.kind] <= SHOWN:
                 print(failure.detail, case.to_text() if arguments.shrink else "", sep="\n", flush=True)
             if arguments.save:
                 arguments.save.mkdir(parents=True, exist_ok=True)

@@ -19,8 +19,8 @@ from ..ir.dialects import arith, scf, tt, ttg
 from ..ir.rewrite import replace_uses, users
 from ..ir.types import Tile
 from ..layout import Slice, gf2
-from .layout_rules import named
 from .combiners import standard_kind
+from .layout_rules import named
 
 _FROM_ZERO = ("add", "xor")  # of the other kinds, all but "mul" can take the initial value many times
 
