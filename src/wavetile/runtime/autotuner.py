@@ -9,6 +9,7 @@ The attributes of these classes are Triton's, since libraries subclass them.
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 import time
@@ -26,6 +27,7 @@ from .tensors import unwrapped
 
 _UNFIT = (OutOfResources, CompileTimeAssertionFailure)  # these rule out a configuration, not the kernel
 _RESULTS_VERSION = 1
+_type_name = functools.cache(str)  # libraries build the same keys, to fill `Autotuner.cache` themselves
 
 
 class Config:
@@ -143,7 +145,7 @@ class Autotuner(Wrapper):
         config = self.configs[0]
         if len(self.configs) > 1:
             named = self.named(args, kwargs)
-            types = [value.dtype for value in named.values() if hasattr(value, "dtype")]
+            types = [_type_name(value.dtype) for value in named.values() if hasattr(value, "dtype")]
             key = (*[named[name] for name in self.keys if name in named], *types)
             if key not in self.cache:
                 with self._tuning:
