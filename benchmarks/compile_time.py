@@ -3,8 +3,8 @@
     python benchmarks/compile_time.py [NAME ...] [--rounds 3] [--cpu-time]
 
 Each compiler starts from the kernel's source and an empty cache, after one small kernel has loaded its
-modules, and stops at what a launch needs. For Triton that is the code object. For us it is the assembly,
-which the emulator runs; a card needs the code object, so the time that adds has a column of its own.
+modules, and stops at the code object that a card would load. The emulator takes assembly instead, which costs
+us the same. Triton makes both from one run of LLVM, where we need two: the last columns show that.
 """
 
 import argparse
@@ -21,15 +21,20 @@ from wavetile.compat import real_triton
 
 
 def compile_once(compiler, work, clock):
-    """Seconds to the compiled kernel, and to its code object."""
+    """Seconds to the code object, and to that and the assembly."""
     kernel = getattr(load_kernels(compiler), work.kernel)
     with tempfile.TemporaryDirectory() as cache, real_triton.install():
         os.environ["WAVETILE_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = cache
         gc.collect()
         start = clock()
-        compiled = kernel.warmup(*work.args, grid=work.grid, **work.meta)
-        middle = clock()
+        if compiler == "triton":
+            compiled = kernel.warmup(*work.args, grid=work.grid, **work.meta)
+        else:  # what `warmup` does for tensors on a card
+            request = kernel.request(work.args, work.meta, work.grid)
+            compiled = request.variants.kernel(request.answers, for_card=True)
         assert compiled.asm["hsaco"].startswith(b"\x7fELF")
+        middle = clock()
+        assert "s_endpgm" in compiled.asm["amdgcn"]
         return middle - start, clock() - start
 
 
@@ -46,7 +51,7 @@ def main():
     for compiler in ("wavetile", "triton"):
         compile_once(compiler, WORKLOADS["softmax_narrow"]("cpu"), clock)
 
-    print("| kernel | Triton, ms | ours, ms | times faster | with the code object, ms | times faster |")
+    print("| kernel | Triton, ms | ours, ms | times faster | with the assembly too, ms | times faster |")
     print("|---" * 6 + "|")
     ratios = []
     for name in args.names:
@@ -55,12 +60,12 @@ def main():
             (*compile_once("wavetile", work, clock), compile_once("triton", work, clock)[1])
             for _ in range(args.rounds)
         ]
-        ours, linked, theirs = (1e3 * min(column) for column in zip(*rounds, strict=True))
-        ratios.append((theirs / ours, theirs / linked))
-        cells = f"{theirs:.0f} | {ours:.0f} | {theirs / ours:.1f} | {linked:.0f} | {theirs / linked:.1f}"
+        ours, both, theirs = (1e3 * min(column) for column in zip(*rounds, strict=True))
+        ratios.append((theirs / ours, theirs / both))
+        cells = f"{theirs:.0f} | {ours:.0f} | {theirs / ours:.1f} | {both:.0f} | {theirs / both:.1f}"
         print(f"| {name} | {cells} |", flush=True)
-    ours, linked = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(f"| geometric mean | | | {ours:.1f} | | {linked:.1f} |")
+    ours, both = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    print(f"| geometric mean | | | {ours:.1f} | | {both:.1f} |")
 
 
 if __name__ == "__main__":

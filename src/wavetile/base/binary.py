@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from .errors import Location
 
-ROW_MAP_ORIGIN = 1024  # the address at which a row map starts, since the driver refuses 0
+# A row map starts at a variable of the kernel's module. For a box that lies wholly past a map's edge, the
+# copy engine was seen to fault unless there is real memory at the start.
+ROW_MAP_ORIGIN, ROW_MAP_ORIGIN_BYTES = "row_map_origin", 128 * 1024
 ROW_MAP_PAGE_BITS = 34  # its outermost axis steps by this power of two of bytes, and the next by 16 bytes
 ROW_MAP_EXTENT = 256  # of its rows, and of the elements in each
 
@@ -50,7 +53,7 @@ class Note(NamedTuple):
 class Binary:
     name: str
     target: str
-    asm: dict[str, str | bytes]  # by stage: ttir, ttgir, llir, then amdgcn and hsaco, or ptx
+    asm: Mapping[str, str | bytes]  # by stage: ttir, ttgir, llir, then amdgcn or hsaco, or ptx
     parameters: list[Parameter]
     num_warps: int  # in each block
     warp_size: int

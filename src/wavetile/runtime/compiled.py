@@ -23,7 +23,8 @@ class CompiledKernel:
 
     def __init__(self, binary: Binary, options: Options, key: str, launch: Callable[..., Any]) -> None:
         self.binary, self.options = binary, options
-        self.name, self.target, self.asm = binary.name, binary.target, Stages(binary)
+        self.name, self.target = binary.name, binary.target
+        self.asm = binary.asm = Stages(binary)
         self.hash = key
         self._launch = launch
         self._programs: dict[Device, Program] = {}

@@ -19,7 +19,6 @@ from .devices import Program
 from .errors import DeviceError, LaunchError
 from .gpu import SIZES, GpuDevice, GpuProgram, Library
 from .launch_options import Grid
-from .stages import Stages
 
 _HOST_MALLOC_PORTABLE_MAPPED_COHERENT = 0x1 | 0x2 | 0x40000000
 
@@ -93,7 +92,7 @@ class HipProgram(GpuProgram):
 
     def __init__(self, device: HipDevice, binary: Binary) -> None:
         super().__init__(device, binary)
-        self._code = Stages(binary)["hsaco"]  # the runtime may read it after it is loaded
+        self._code = binary.asm["hsaco"]  # the runtime may read it after it is loaded
         module = device.library.get(c_void_p, "hipModuleLoadData", self._code)
         self.function = device.library.get(c_void_p, "hipModuleGetFunction", module, binary.name.encode())
 

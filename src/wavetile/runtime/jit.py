@@ -54,7 +54,7 @@ class Request(NamedTuple):
     device: Device
 
     def kernel(self) -> CompiledKernel:
-        return self.variants.kernel(self.answers)
+        return self.variants.kernel(self.answers, self.device.is_gpu)
 
 
 class JITFunction(KernelSource, KernelInterface):

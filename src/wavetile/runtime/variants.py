@@ -65,13 +65,13 @@ class Variants:
         """Whether that kernel could be had without compiling."""
         return answers in self._kernels or cache.load(cache.key(self._key, answers)) is not None
 
-    def kernel(self, answers: Answers) -> CompiledKernel:
+    def kernel(self, answers: Answers, for_card: bool = False) -> CompiledKernel:
         if answers not in self._kernels:
             with COMPILING:
                 if answers not in self._kernels:
                     key = cache.key(self._key, answers)
                     stored = cache.load(key)
-                    binary = binary_from_json(stored) if stored else self._compile(key, answers)
+                    binary = binary_from_json(stored) if stored else self._compile(key, answers, for_card)
                     self._prepared = None
                     self._kernels[answers] = CompiledKernel(binary, self.options, key, self._launch)
         return self._kernels[answers]
@@ -87,11 +87,11 @@ class Variants:
             cache.store(self._key, questions.to_json())
         return module
 
-    def _compile(self, key: str, answers: Answers) -> Binary:
+    def _compile(self, key: str, answers: Answers, for_card: bool) -> Binary:
         from wavetile.targets.compiler import compile_module
 
         module, self._prepared = self._prepared or self._prepare(), None  # the compiler consumes it
         with blaming_ourselves(self._build, f"{self.target}, {self.options}, answers {answers}"):
-            binary = compile_module(module, self.target, self.options, answers)
+            binary = compile_module(module, self.target, self.options, answers, for_card)
         cache.store(key, binary_to_json(binary))
         return binary

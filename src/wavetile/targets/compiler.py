@@ -27,6 +27,7 @@ from ..passes.assign_layouts import assign_layouts
 from ..passes.check_overflow import check_overflow
 from ..passes.choose_warps import choose_warps
 from ..passes.dead_edges import mark_dead_edges
+from ..passes.deepen_dots import deepen_dots
 from ..passes.defer_reductions import defer_reductions
 from ..passes.device_log import device_log
 from ..passes.expand_casts import expand_casts
@@ -53,6 +54,7 @@ BEFORE_LAYOUTS = (
     Pass(mark_dead_edges, optional=True),
     Pass(split_pointers, optional=True),
     Pass(simplify),
+    Pass(deepen_dots, optional=True),
     Pass(choose_warps, optional=True),
     Pass(assign_layouts),
     Pass(defer_reductions, optional=True),
@@ -75,9 +77,11 @@ def prepare(module: Module, target: str, options: Options) -> Questions:
     return Questions() if has_layouts and "wt.guard" not in module.attrs else ask(module, context)
 
 
-def compile_module(module: Module, target: str, options: Options, answers: tuple[int, ...] | None) -> Binary:
+def compile_module(
+    module: Module, target: str, options: Options, answers: tuple[int, ...] | None, for_card: bool = False
+) -> Binary:
     """Consume a prepared module. With no `answers`, nothing is assumed of the launch."""
-    backend, context = get_target(target), _context(target, options)
+    backend, context = get_target(target), replace(_context(target, options), for_card=for_card)
     asm: dict[str, str | bytes] = {}
     if _has_layouts(module):
         context.programs_per_block = module.attrs.get("wt.programs-per-block", 1)

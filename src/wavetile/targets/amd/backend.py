@@ -83,8 +83,11 @@ class Cdna(Backend):
 
     def assemble(self, kernel: llvm.Func, context: Context) -> dict[str, str | bytes]:
         text = to_llvm(kernel, TRIPLE, [("amdhsa_code_object_version", 500)])
-        return {"llir": text, "amdgcn": codegen.generate(text, TRIPLE, self.name)}
+        stage = "hsaco" if context.for_card else "amdgcn"
+        return {"llir": text, stage: self.machine_code(stage, text)}
 
-    def code_object(self, llir: str) -> bytes:
-        """The "hsaco" stage. LLVM has to generate the code a second time for it, so it is made on demand."""
+    def machine_code(self, stage: str, llir: str) -> str | bytes:
+        """Assembly or a code object. llvmlite has no assembler, so neither can be made from the other."""
+        if stage == "amdgcn":
+            return codegen.generate(llir, TRIPLE, self.name)
         return link(codegen.generate(llir, TRIPLE, self.name, binary=True))
