@@ -72,7 +72,7 @@ class _Writer:
         self.label = "entry"  # of the basic block being written
         self.metadata: dict[str, str] = {}
         self.places: dict[Location | None, str] = {None: ""}
-        self.globals: set[str] = set()
+        self.globals: dict[str, str] = {}
         home = kernel.loc or Location("<unknown>", 0)
         self.home = home.file
         file = self.file(home.file)
@@ -96,7 +96,7 @@ class _Writer:
         flag_nodes.append(self.node('!{i32 2, !"Debug Info Version", i32 3}'))
         text = [
             f'target triple = "{triple}"',
-            *(f"@{name} = external addrspace(3) global [0 x i8], align 1024" for name in self.globals),
+            *(f"@{name} = {definition}, align 1024" for name, definition in self.globals.items()),
             f"define {convention} void @{quoted(kernel.symbol)}({parameters}) #0 !dbg {self.subprogram} {{",
             "entry:",
             *self.lines,
@@ -158,7 +158,8 @@ class _Writer:
         self.names[op.result] = "poison"
 
     def address_of(self, op: llvm.AddressOf) -> None:
-        self.globals.add(op.symbol)
+        variable = f"addrspace({op.result.type.space}) global [{op.size} x i8]"
+        self.globals[op.symbol] = f"{variable} zeroinitializer" if op.size else f"external {variable}"
         self.names[op.result] = f"@{op.symbol}"
 
     def access(self, op: Any, verb: str, operands: str) -> str:

@@ -57,12 +57,18 @@ class _Scan:
             )
             totals[start] = rows[elements[-1]]
 
-        levels = []
+        levels: list[tuple[int, dict[int, Row]]] = []
         of_warps = [bit for bit in bits if bit in layout.warp]
         for bit in bits[len(run) :]:
             if bit in of_warps[:1]:
                 totals = exchange(self.lw, self.op, totals, of_warps, {})
             earlier, totals = self.up(bit, totals)
+            if bit in layout.lane and self.kind in _IDENTITIES:
+                # Lanes can sum up their carry on the way, and so need not remember every level.
+                earlier = {start: self.or_nothing(self.is_later(bit), row) for start, row in earlier.items()}
+                if levels and levels[-1][0] in layout.lane:
+                    below = levels.pop()[1]
+                    earlier = {start: self.join(row, below[start]) for start, row in earlier.items()}
             levels.append((bit, earlier))
 
         carries: dict[int, Carry | None] = dict.fromkeys(totals)
@@ -101,8 +107,8 @@ class _Scan:
                 continue
             later = self.is_later(bit)
             if self.kind in _IDENTITIES:
-                nothing = (code.constant(_IDENTITIES[self.kind], total[0].type),)
-                halves[start] = Carry(self.after(carry, self.choose(later, total, nothing)))
+                own = total if bit in self.layout.lane else self.or_nothing(later, total)
+                halves[start] = Carry(self.after(carry, own))
             elif carry is None:
                 halves[start] = Carry(total, later)
             else:
@@ -128,6 +134,11 @@ class _Scan:
 
     def choose(self, condition: Value, yes: Row, no: Row) -> Row:
         return tuple(self.lw.code.select(condition, *pair) for pair in zip(yes, no, strict=True))
+
+    def or_nothing(self, condition: Value, row: Row) -> Row:
+        return self.choose(
+            condition, row, (self.lw.code.constant(_IDENTITIES[self.kind or ""], row[0].type),)
+        )
 
     def has(self, bit: int, predicate: str = "ne") -> Value:
         """Whether `bit` is set in the elements of this thread."""

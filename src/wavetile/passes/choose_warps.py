@@ -21,6 +21,8 @@ _MOST_REGISTERS = 255  # for one thread
 _OVERHEAD = 24  # registers for addresses, masks and temporaries
 _COMFORTABLE = 128  # registers of tile data in a thread; with more, too few warps are resident
 _PER_REDUCTION = 16  # elements in a thread that pay for its shuffles and barriers
+_PER_TRANSPOSE = 8  # elements in a thread, where rows are not aligned
+_SECTOR_BYTES = 32
 _FEWEST_WARPS = 4  # when lowering
 
 _HAVE_OWN_LAYOUT = (tt.Dot, tt.DotScaled, tt.DescriptorLoad, tt.DescriptorStore, tt.DescriptorReduce)
@@ -56,6 +58,11 @@ def choose_warps(module: Module, context: Context) -> None:
         reason = (
             f"each thread would have under {_PER_REDUCTION} elements to set against the exchanges of a row"
         )
+    elif not has_loops and _splits_sectors_crosswise(accesses, Facts(function)):
+        largest = max(op.ptr.type.size for op in accesses)
+        wanted = max(largest // (lanes * _PER_TRANSPOSE), min(8, largest // (lanes * 4)))
+        warps = max(given, min(wanted, context.target.max_warps))
+        reason = "tiles share memory sectors with their neighbours, which pays if each tile is over soon"
     elif not has_loops:
         largest = max(op.ptr.type.size * unit_of(op.ptr.type) for op in accesses)
         while warps > _FEWEST_WARPS and largest < warps * lanes * VECTOR_BYTES:
@@ -67,6 +74,16 @@ def choose_warps(module: Module, context: Context) -> None:
         context.note(
             "hint", function.loc, f"{warps} warps in place of {given}, because {reason}", num_warps=warps
         )
+
+
+def _splits_sectors_crosswise(accesses: list[tt.Load | tt.Store], facts: Facts) -> bool:
+    """Whether the kernel transposes, and some rows start in the middle of a sector."""
+    tiles = [op.ptr for op in accesses if op.ptr.type.rank == 2 and min(op.ptr.type.shape) >= _SECTOR_BYTES]
+    turns = any(isinstance(op, tt.Trans) for op in facts.function.walk())
+    if not turns and len({facts.order(ptr)[0] for ptr in tiles}) < 2:
+        return False
+    offsets = [(ptr.op.offset, ptr) for ptr in tiles if isinstance(ptr.op, tt.AddPtr)]
+    return any(max(facts.divisibility(at)) * unit_of(ptr.type) < _SECTOR_BYTES for at, ptr in offsets)
 
 
 def _data(ops: list[Op]) -> dict[Value, float]:

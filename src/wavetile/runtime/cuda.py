@@ -15,7 +15,14 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_
 from typing import Any
 
 from wavetile.base import dtypes, settings
-from wavetile.base.binary import ROW_MAP_EXTENT, ROW_MAP_ORIGIN, ROW_MAP_PAGE_BITS, Binary, Parameter
+from wavetile.base.binary import (
+    ROW_MAP_EXTENT,
+    ROW_MAP_ORIGIN,
+    ROW_MAP_ORIGIN_BYTES,
+    ROW_MAP_PAGE_BITS,
+    Binary,
+    Parameter,
+)
 from wavetile.base.errors import OutOfResources
 from wavetile.base.gpu_target import GPUTarget
 
@@ -128,6 +135,9 @@ class CudaProgram(GpuProgram):
         self._image = image  # with lazy loading, the driver may read it later
         module = cuda.get(c_void_p, "cuModuleLoadData", image)
         self.function = cuda.get(c_void_p, "cuModuleGetFunction", module, binary.name.encode())
+        if any(parameter.source == "row_map" for parameter in binary.parameters):
+            origin = cuda.get(c_uint64, "cuModuleGetGlobal_v2", None, module, ROW_MAP_ORIGIN.encode())
+            self._origin = origin.value
         for what, needed, limit in (
             ("bytes of shared memory", binary.shared_bytes, device.attribute("max_shared_mem")),
             ("threads", self.threads, self._attribute(_FUNC_MAX_THREADS)),
@@ -157,7 +167,7 @@ class CudaProgram(GpuProgram):
             shape = (1 << 64) // page, page // 16, ROW_MAP_EXTENT, ROW_MAP_EXTENT
             strides = page // size, 16 // size, descriptor % (1 << 32) * parameter.row_bytes // size, 1
             box, dtype = (1, 1, *parameter.box), f"u{8 * size}"
-            return _tensor_map(ROW_MAP_ORIGIN, shape, strides, dtype, "zero", box, parameter.swizzle)
+            return _tensor_map(self._origin, shape, strides, dtype, "zero", box, parameter.swizzle)
         fields = descriptor.shape, descriptor.strides, descriptor.dtype, descriptor.padding
         return _tensor_map(int(descriptor), *fields, parameter.box, parameter.swizzle)
 
@@ -191,4 +201,9 @@ def _tensor_map(
         _MAP_L2_PROMOTION_128B,
         int(padding == "nan"),
     )
-    return ctypes.string_at(aligned, 128)
+    encoded = bytearray(ctypes.string_at(aligned, 128))
+    # Drivers up to CUDA 13.1 set a flag that lets the copy engine stray past the end of a small tensor.
+    reach = size * (1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)))
+    if reach < ROW_MAP_ORIGIN_BYTES and _library().get(c_int, "cuDriverGetVersion").value <= 13010:
+        encoded[10] &= ~0x20
+    return bytes(encoded)

@@ -56,9 +56,10 @@ class Undef(Typed): ...
 
 @op("llvm.mlir.addressof", "@$symbol attr-dict : type($result)")
 class AddressOf(Typed):
-    """The start of the block's dynamic shared memory, the only global that kernels have."""
+    """A variable of `size` bytes; with no size, the start of the block's dynamic shared memory."""
 
     symbol: str
+    size: int = 0
 
 
 @op(syntax="$lhs, $rhs attr-dict : type($lhs)", pure=True)

@@ -64,6 +64,14 @@ class RingSlot(MemDescView):
     count: Value
 
 
+@op("wt.row_map_origin", pure=True)
+class RowMapOrigin(Op):
+    """The address at which every row map starts."""
+
+    def infer(self) -> Type:
+        return i64
+
+
 @op("wt.row_load", reads=True)
 class RowLoad(DescriptorLoad):
     """A load through a row map, which has more axes than the tile. `transposed`: axis 0 is contiguous."""

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from itertools import product
 from typing import Any
 
+from ...base.binary import ROW_MAP_ORIGIN, ROW_MAP_ORIGIN_BYTES
 from ...ir import Value
-from ...ir.dialects import tt, ttg, ttng, wt
-from ...ir.types import byte_size, i1, i32
+from ...ir.dialects import llvm, tt, ttg, ttng, wt
+from ...ir.types import Address, byte_size, i1, i32, i64
 from ...layout import NvmmaShared, gf2
 from ...lower import shared
 from ...lower.memory import plan_access
@@ -46,6 +47,12 @@ def _rows_fill_sectors(lw: NvidiaLowering, op: ttg.AsyncCopy) -> bool:
     """Whether rows start on 32-byte sectors. If not, passing L1 by would fetch each sector twice."""
     offsets = op.ptr.op.offset if isinstance(op.ptr.op, tt.AddPtr) else None
     return offsets is None or max(lw.facts.divisibility(offsets)) * byte_size(op.buffer.type.element) >= 32
+
+
+@rule(wt.RowMapOrigin)
+def row_map_origin(lw: NvidiaLowering, op: wt.RowMapOrigin) -> list[Value]:
+    variable = lw.code.shared(llvm.AddressOf, ROW_MAP_ORIGIN, ROW_MAP_ORIGIN_BYTES, type=Address(1))
+    return [lw.code.cast("ptrtoint", variable, i64)]
 
 
 @rule(ttng.FenceAsync)

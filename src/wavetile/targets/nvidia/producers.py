@@ -34,6 +34,7 @@ from .signals import fill_slot
 from .warp_groups import is_warp_group_dot, readable_buffer, registers
 
 CORE_SHARED_BYTES = 228 * 1024  # of which each block gives 1 KiB to the system
+SLOTS = 2  # of each ring; more only delay the kernel's other first loads
 LEAST_REGISTERS = 96  # with smaller tiles, more blocks on a core hide more than a producer would
 
 
@@ -58,14 +59,12 @@ def split_producer(module: Module, context: Context) -> None:
         return
     feeds = dict(_feeds(function))
     loops = list(dict.fromkeys(feed.loop for feed in feeds.values()))
-    slots = min((stages_of(loop, context)[1] for loop in loops), default=0)
+    stages = min((stages_of(loop, context)[1] for loop in loops), default=0)
     held = [sum(registers(dot.result.type) for dot in dots if dot in loop.body.ops) for loop in loops]
-    if slots < 2 or max(held, default=0) < LEAST_REGISTERS or not _can_run_ahead(function, feeds):
+    if stages < SLOTS or max(held, default=0) < LEAST_REGISTERS or not _can_run_ahead(function, feeds):
         return
 
-    if not any(is_worth_rotating(loop, module.num_warps) for loop in loops) and not __import__(
-        "os"
-    ).environ.get("X_W"):
+    if not any(is_worth_rotating(loop, module.num_warps) for loop in loops):
         return  # with no arithmetic to hide, the plain pipeline does as well in fewer registers
 
     # Loops that follow one another share rings.
@@ -80,7 +79,7 @@ def split_producer(module: Module, context: Context) -> None:
     b = Builder(loc=loops[0].loc)
     for load, ring in rings.items():
         if ring.buffer is None:
-            _allocate(b, ring, slots, module.num_warps)
+            _allocate(b, ring, module.num_warps)
             ring.buffer.op.loc, ring.buffer.name = load.loc, load.result.name
     b.add(gpu.LocalBarrier())
     counts: dict[Op, Value] = {}
@@ -91,7 +90,7 @@ def split_producer(module: Module, context: Context) -> None:
         fill_slot(b, rings[load].buffer, rings[load].signals, count, load.desc, _indices(load, mapping))
 
     body = _slice(function, feeds, fetch)
-    fit_twice = 2 * (slots * sum(_bytes(ring.slot) for ring in shared.values()) + 2048) <= CORE_SHARED_BYTES
+    fit_twice = 2 * (SLOTS * sum(_bytes(ring.slot) for ring in shared.values()) + 2048) <= CORE_SHARED_BYTES
     b.add(wt.Producer(body, 2 if module.num_warps == 4 and fit_twice else 1))
 
     replaced = {}
@@ -110,7 +109,7 @@ def split_producer(module: Module, context: Context) -> None:
     for loop in loops:
         loop.attrs["wt.pipelined"] = True
         context.note(
-            "loop", loop.loc, f"a producer warp keeps {slots} buffers filled by the copy engine", stages=slots
+            "loop", loop.loc, f"a producer warp keeps {SLOTS} buffers filled by the copy engine", stages=SLOTS
         )
     context.note("hint", function.loc, f"4 warps were added to the {module.num_warps}, to fetch operands")
 
@@ -207,11 +206,11 @@ def _writes_before(block: Block, feeds: dict[Op, Feed], allowed: tuple[type[Op],
     return any(orders_loads(op) and not isinstance(op, allowed) for outer in earlier for op in outer.walk())
 
 
-def _allocate(b: Builder, ring: Ring, slots: int, warps: int) -> None:
-    ring.buffer, ring.signals = allocate_ring(b, ring.slot, slots), allocate_ring(b, BARRIER, 2 * slots)
+def _allocate(b: Builder, ring: Ring, warps: int) -> None:
+    ring.buffer, ring.signals = allocate_ring(b, ring.slot, SLOTS), allocate_ring(b, BARRIER, 2 * SLOTS)
     ring.buffer.op.attrs["wt.signalled"] = True
-    for i in range(2 * slots):
-        b.add(ttng.InitBarrier(slot_of(b, ring.signals, b.constant(i, i32)), 1 if i < slots else warps))
+    for i in range(2 * SLOTS):
+        b.add(ttng.InitBarrier(slot_of(b, ring.signals, b.constant(i, i32)), 1 if i < SLOTS else warps))
 
 
 def _count(block: Block, rings: dict[Op, Ring], now: dict[Ring, Value], counts: dict[Op, Value]) -> None:

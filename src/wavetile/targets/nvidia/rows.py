@@ -13,7 +13,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ...analysis import Facts
-from ...base.binary import ROW_MAP_EXTENT, ROW_MAP_ORIGIN, ROW_MAP_PAGE_BITS
+from ...base.binary import ROW_MAP_EXTENT, ROW_MAP_PAGE_BITS
 from ...base.context import Context
 from ...ir import Builder, Module, Op, Value
 from ...ir.dialects import arith, scf, tt, ttg, ttng, wt
@@ -64,10 +64,15 @@ def use_row_maps(module: Module, context: Context) -> None:
         buffers = {
             op.src.op: op.result.type for op in loop.body.ops if isinstance(op, ttg.LocalAlloc) and op.src
         }
+        lefts = {_loaded(op.a) for op in loop.body.ops if isinstance(op, tt.Dot)}
         b = Builder()
         for op in loop.body.ops:
             b.loc = op.loc
-            if op in early and op in buffers and (new := _row_load(b, op, buffers[op], facts, context)):
+            if (
+                op in early
+                and op in buffers
+                and (new := _row_load(b, op, buffers[op], op.result in lefts, facts, context))
+            ):
                 replaced[op.result] = new
             else:
                 b.add(op)
@@ -78,6 +83,12 @@ def use_row_maps(module: Module, context: Context) -> None:
     remove_dead(function)
 
 
+def _loaded(operand: Value) -> Value | None:
+    """The tile in the buffer that a dot's operand is read from."""
+    alloc = operand.op.buffer.op if isinstance(operand.op, ttg.LocalLoad) else None
+    return alloc.src if isinstance(alloc, ttg.LocalAlloc) else None
+
+
 def _written_before(function: tt.Func) -> set[Op]:
     """The ops that a write or an atomic may come before. The copy engine sees those only after a fence."""
     for i, outer in enumerate(function.body.ops[:-1]):
@@ -86,7 +97,9 @@ def _written_before(function: tt.Func) -> set[Op]:
     return set()
 
 
-def _row_load(b: Builder, load: Op, buffer: MemDesc, facts: Facts, context: Context) -> Value | None:
+def _row_load(
+    b: Builder, load: Op, buffer: MemDesc, is_a: bool, facts: Facts, context: Context
+) -> Value | None:
     size = byte_size(buffer.element)
     if not isinstance(load, tt.Load) or not isinstance(buffer.encoding, NvmmaShared):
         return None
@@ -101,6 +114,12 @@ def _row_load(b: Builder, load: Op, buffer: MemDesc, facts: Facts, context: Cont
         return None
     stride = found.strides[1 - along]
     if found.strides[along] != _NEXT or not 0 < stride.factor * size < (256 if stride.argument else 1 << 40):
+        return None
+
+    # The copy engine makes two requests of a row that straddles a line. Threads make fewer, but
+    # would be the limit themselves if they copied both operands. So they take A.
+    alignment = stride.factor * size * (facts.divisibility(stride.argument)[0] if stride.argument else 1)
+    if alignment % 32 and is_a:
         return None
 
     indices = _coordinates(b, load.ptr, along, stride, [*found.limits, *filter(None, limits)])
@@ -211,7 +230,7 @@ def _coordinates(b: Builder, pointers: Value, along: int, stride: Stride, limits
     if stride.argument:
         row_bytes = b(arith.MulI(b(arith.ExtUI(stride.argument, type=i64)), row_bytes))
     address, starts = (
-        with_constant(arith.SubI, b(tt.PtrToInt(corner(pointers), type=i64)), ROW_MAP_ORIGIN),
+        b(arith.SubI(b(tt.PtrToInt(corner(pointers), type=i64)), b(wt.RowMapOrigin()))),
         [],
     )
     for axis, step in ((1 - along, row_bytes), (along, b.constant(size, i64))):

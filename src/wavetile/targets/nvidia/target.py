@@ -48,6 +48,7 @@ class Nvidia(Backend):
     banks = NVIDIA_BANKS
     default_stages = 3
     has_buffer_ops = False
+    line_bytes = 128
     async_copy_bytes = (4, 8, 16)
     lowering = NvidiaLowering
     tile_passes = (

@@ -9,7 +9,7 @@ from __future__ import annotations
 from ...base.context import Context
 from ...ir import Block, Builder, Module, Op, Value
 from ...ir.dialects import scf, tt, ttg, ttng
-from ...ir.rewrite import remove_dead, replace_uses, users
+from ...ir.rewrite import Rules, remove_dead, users
 from ...ir.types import MemDesc, Tile, byte_size
 from ...layout import NvmmaShared
 from ...passes.lookahead import free_values
@@ -88,25 +88,14 @@ def feed_warp_groups(module: Module, context: Context) -> None:
 
 
 def use_warp_groups(module: Module, context: Context) -> None:
-    replaced = {}
-    for owner, block in [(op, block) for op in module.kernel.walk() for block in op.blocks]:
-        for i, op in enumerate(block.ops):
-            if isinstance(op, tt.Dot) and is_warp_group_dot(op):
-                b = readable_buffer(op.b)
-                assert b is not None
-                a = None if _stays_in_registers(op, owner, block, module) else readable_buffer(op.a)
-                block.ops[i] = ttng.WarpGroupDot(a or op.a, b, op.c, loc=op.loc)
-                replaced[op.result] = block.ops[i].result
-    replace_uses(module, replaced)
+    rules = Rules()
 
+    @rules.rule(tt.Dot)
+    def start_dot(op: tt.Dot) -> Op | None:
+        b = readable_buffer(op.b) if is_warp_group_dot(op) else None
+        return b and ttng.WarpGroupDot(readable_buffer(op.a) or op.a, b, op.c)
 
-def _stays_in_registers(dot: tt.Dot, owner: Op, block: Block, module: Module) -> bool:
-    """An A that a loop never changes is read once, if there is room, to spare shared memory."""
-    if "wt.pipelined" not in owner.attrs or dot.a.op in block.ops or __import__("os").environ.get("X_QSMEM"):
-        return False
-    dots = [op for op in block.ops if isinstance(op, tt.Dot | ttng.WarpGroupDot)]
-    held = sum(registers(v.type) for op in dots for v in (op.a, op.result) if isinstance(v.type, Tile))
-    return held <= tile_registers(module.num_warps)
+    rules.apply(module)
 
 
 def may_outlive_iteration(dot: ttng.WarpGroupDot, loop: scf.For) -> bool:
