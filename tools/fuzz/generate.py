@@ -1,36 +1,14 @@
-"""Writing random kernels. Each statement is tried on the model at once, and dropped if it is undefined."""
+"""Random kernels and launches: one method for each kind of statement."""
 
-import itertools
 import math
 import random
 import re
-import textwrap
-from typing import NamedTuple
 
-import numpy as np
+from .cases import FLOATS, INTEGERS, Case
+from .writer import COMMON, FP8, Unsuitable, Variable, Writer, placed_at
 
-from . import model
-from .cases import FLOATS, INTEGERS, OUTPUT, Case
-
-NUMBERS = INTEGERS + FLOATS
-COMMON = ("float16", "float32", "int32") * 3 + NUMBERS
-FP8 = ("float8e5", "float8e4nv")  # only as operands of dots
-ARRAYS = [f"{role}_{dtype}" for role in "xyz" for dtype in NUMBERS] + [f"x_{dtype}" for dtype in FP8]
 DOTS = [("float16", "float32")] * 4 + [("bfloat16", "float32"), ("float32", "float32"), ("int8", "int32")]
 DOTS += [("float64", "float64"), ("float16", "float16")] + [(dtype, "float32") for dtype in FP8]
-
-
-class Variable(NamedTuple):
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-
-    def __str__(self):
-        return self.name
-
-
-class Unsuitable(Exception):
-    """The statement begun cannot be made from what there is."""
 
 
 def generate(seed, target, optional_passes):
@@ -48,29 +26,11 @@ def generate(seed, target, optional_passes):
         options |= {"matrix_instr_nonkdim": chance.choice([16, 32]), "kpack": chance.choice([1, 2])}
     programs, skew = chance.choice([1, 2, 3, 3, 9]), chance.choice([0, 0, 0, 1, 2, 4])
     case = Case("", programs, scalars, skew, target, chance.random() < 0.5, options, seed % 5 == 0)
-    case.body = _Writer(chance, case).kernel()
+    case.body = _Statements(chance, case).kernel()
     return case
 
 
-class _Writer:
-    def __init__(self, chance, case):
-        self.chance, self.case = chance, case
-        self.pick = chance.choice
-        self.lines, self.variables, self.counters = [], [], []
-        self.names = self.used = self.depth = self.barriers = 0
-        self.largest = min(32 * 64 * case.options["num_warps"], 8192) >> chance.choice([0, 1, 2, 3])
-        if self.odds(0.04) and case.options["num_warps"] >= 4:  # enough to run short of shared memory
-            self.largest = 32768 if case.options["num_warps"] > 4 else 16384
-        self.extents = [self.pick([1, 2, 4, 8, 16, 16, 32, 32, 64, 64, 128]) for _ in range(3)]
-        if self.largest > 8192:
-            self.extents = [128, self.largest >> self.pick([7, 8]), 4]
-        self.regular = self.odds(0.35)  # addresses as tidy as real kernels have, which take the fast paths
-        scope, _ = case.model_scope(ARRAYS)
-        self.scopes = [dict(scope) for _ in range(case.programs)]
-
-    def odds(self, probability):
-        return self.chance.random() < probability
-
+class _Statements(Writer):
     def kernel(self):
         if self.odds(0.08):
             self.lines += [f"if tl.program_id(0) == {self.case.programs // 2 + 1}:", "    return"]
@@ -81,22 +41,6 @@ class _Writer:
         for variable in dict.fromkeys(leaves + self.variables[-1:] + self.variables[-3:-2]):
             any(self.attempt(self.store, variable) for _ in range(3))
         return "\n".join(self.lines or ["pass"]) + "\n"
-
-    def attempt(self, write, *args):
-        before = len(self.lines), len(self.variables), [dict(scope) for scope in self.scopes]
-        try:
-            write(*args)
-            code = compile("\n".join(self.lines[before[0] :]), "<kernel>", "exec")
-            for model.state.program, scope in enumerate(self.scopes):
-                model.state.barriers = self.barriers
-                with np.errstate(all="ignore"):
-                    exec(code, scope)
-        except (model.Undefined, Unsuitable):
-            del self.lines[before[0] :], self.variables[before[1] :], self.counters[:]
-            self.scopes, self.depth = before[2], 0
-            return False
-        self.barriers = model.state.barriers
-        return True
 
     def statement(self):
         kinds = (
@@ -110,178 +54,7 @@ class _Writer:
             kinds += [lambda: self.store(self.tile())] * 2
         self.pick(kinds)()
 
-    # Names and operands.
-
-    def name(self):
-        self.names += 1
-        return f"v{self.names}"
-
-    def emit(self, text):
-        self.lines.append(textwrap.indent(text, "    " * self.depth))
-
-    def let(self, expression, shape, dtype):
-        if math.prod(shape) > self.largest:
-            raise Unsuitable
-        self.emit(f"{(name := self.name())} = {expression}")
-        variable = Variable(name, tuple(shape), dtype)
-        self.variables += [variable] * (dtype not in FP8)
-        return variable
-
-    def shape(self):
-        rank = self.pick([1, 1, 2, 2, 2, 2, 3])
-        if rank == 1 and self.odds(0.5):
-            return (self.largest >> self.pick([0, 1, 2]),)
-        shape = [self.pick(self.extents) for _ in range(rank)]
-        while math.prod(shape) > self.largest:
-            shape[shape.index(max(shape))] //= 2
-        return tuple(shape)
-
-    def tile(self):
-        """Some tile of numbers; most often a recent one."""
-        tiles = [each for each in self.variables if each.shape]
-        if not tiles or self.odds(0.1):
-            return self.load()
-        return tiles[-1] if self.odds(0.6) else self.pick(tiles)
-
-    def operand(self, shape, dtype, whole=False):
-        """An expression that broadcasts to `shape`; with `whole`, one that has it."""
-        found = [(each, axes) for each in self.variables if (axes := _placed(each.shape, shape)) is not None]
-        found = [(each, axes) for each, axes in found if not whole or each.shape == shape]
-        if found and self.odds(0.75):
-            variable, axes = self.pick(found[-4:])
-        elif not whole and self.odds(0.2):
-            return str(self.chance.randint(1, 5))
-        else:
-            own = shape if whole or self.odds(0.6) else tuple(self.pick([1, extent]) for extent in shape)
-            variable, axes = self.load(own, dtype), ""
-        return self.cast(variable, dtype) + axes
-
-    def cast(self, variable, dtype):
-        return variable.name if variable.dtype == dtype else self.small(variable, dtype)
-
-    def small(self, variable, dtype):
-        """A cast, of values made so small that any type holds them and any sum can take them."""
-        text = f"tl.minimum(tl.maximum({variable}, {0 if dtype[0] == 'u' else -4}), 4)"
-        text = f"({variable} % 5)" if variable.dtype in INTEGERS else text
-        return text + ".to(tl.float32)" * (dtype in FP8) + f".to(tl.{dtype})"
-
-    # Index arithmetic.
-
-    def scalar(self):
-        return self.pick(
-            ["n", "m", "minus", "tl.program_id(0)", "(tl.program_id(0) - 1)", *self.counters * 3]
-        )
-
-    def positions(self, shape, axis, twisted=False):
-        extent, start = shape[axis], self.pick([0, 0, 0, 0, 3, 16]) if twisted and not self.regular else 0
-        text = f"tl.arange({start}, {start + extent})"
-        if twisted and self.odds(0.5):
-            text = f"({self.scalar()} * {self.pick([extent, extent, extent, 1, 4])} + {text})"
-        if twisted and self.regular:
-            return self.pick([text] * 4 + [f"({text} % n)"]) + _placed_at([axis], len(shape))
-        if twisted and self.odds(0.5):
-            twists = [
-                "% n",
-                "% m",
-                "% 16",
-                "% 8",
-                "// 2",
-                "// 8",
-                "// m",
-                "& 15",
-                "& -4",
-                "^ 1",
-                "| 2",
-                ">> 1",
-                "* 2",
-            ]
-            text = f"({text} {self.pick(twists)})"
-        if twisted and not self.case.sanitize and self.odds(0.1):
-            text = self.pick(
-                [f"({text} + huge - huge)", f"(({text} + huge) % 64)", f"(({text} + huge) // 8 & 63)"]
-            )
-        return text + _placed_at([axis], len(shape))
-
-    def offsets(self, shape, twisted):
-        """Offsets of any kind if `twisted`; else distinct ones. Also, a bound on the latter."""
-        order = (
-            self.chance.sample(range(len(shape)), len(shape)) if self.odds(0.35) else range(len(shape))[::-1]
-        )
-        terms, stride = [], self.pick([1] * 9 + [2] * (not self.regular))
-        for axis in order:
-            factor = self.pick(["n", "m", "minus", "0"]) if twisted and self.odds(0.15) else stride
-            factor = self.pick([1, 1, "one"]) if factor == 1 else factor
-            terms.append(self.positions(shape, axis, twisted) + f" * {factor}" * (factor != 1))
-            stride = stride * shape[axis] + self.pick(
-                [0, 0, 0, 16] if self.regular else [0, 0, 0, 0, 1, 4, 8]
-            )
-        text = " + ".join(terms[::-1]) or "tl.program_id(0) * 0"
-        if twisted and self.odds(0.5):
-            text = f"{self.scalar()} * {self.pick([1, 16, 64])} + {text}"
-        return f"({text}).to(tl.int64)" if self.odds(0.1) else f"({text})", stride
-
-    def condition(self, shape):
-        if not shape or self.odds(0.1):
-            return f"({self.scalar()} {self.pick(['<', '>', '==', '!='])} {self.pick([0, 1, 2, 'm'])})"
-        if self.odds(0.15):
-            return f"({self.operand(shape, 'int32', whole=True)} > 0)"
-        axis = self.chance.randrange(len(shape))
-        bound = self.pick(
-            ["n", "m", f"n - {self.scalar()}", shape[axis], shape[axis] // 2, shape[axis] - 1, 5]
-        )
-        sign = self.pick(["<", "<", "<", "<=", ">=", "!="])
-        test = f"({self.positions(shape, axis, self.odds(0.4))} {sign} {bound})"
-        return f"({test} {self.pick('&&|')} {self.condition(shape)})" if self.odds(0.3) else test
-
-    def mask(self, shape, other=False):
-        if self.odds(0.5):
-            return ""
-        return f", mask={self.condition(shape)}" + f", other={self.pick([0, 0, 3])}" * other
-
-    def index(self):
-        shape = self.shape()
-        self.let(self.offsets(shape, twisted=True)[0] + ".to(tl.int32)", shape, "int32")
-
-    # Memory.
-
-    def load(self, shape=None, dtype=None):
-        shape, dtype = self.shape() if shape is None else shape, dtype or self.pick(COMMON)
-        at, base = self.offsets(shape, twisted=self.odds(0.6))[0], f"x_{dtype}"
-        if self.odds(0.4):  # under a name, what the analyses claim of it gets checked
-            self.emit(f"{(name := self.name())} = {at}")
-            at = name
-        if len(shape) == 2 and shape[1] >= 16 and not self.case.skew and self.odds(0.15):
-            return self.described(shape, dtype)
-        if shape and self.odds(0.04):
-            base = f"tl.where({self.condition(shape)}, {base}, {base} + 80)"
-        indices = [
-            each
-            for each in self.variables
-            if each.dtype == "int32" and _placed(each.shape, shape) is not None
-        ]
-        if indices and self.odds(0.3):
-            index = self.pick(indices)
-            at += f" + ({index} % 8){_placed(index.shape, shape)} * {self.pick([1, 64])}"
-        return self.let(f"tl.load({base} + {at}{self.mask(shape, other=True)})", shape, dtype)
-
-    def described(self, shape, dtype):
-        """A load through a tensor descriptor, which gives zeros outside the tensor."""
-        tensor = f"[{self.pick(['m', 'n', 40])}, {self.pick(['m', 64, 100])}], [{self.pick([16, 144])}, 1]"
-        corner = f"[{self.scalar()} * {self.pick([1, 8])}, {self.pick([0, 16, 'tl.program_id(0) * 32'])}]"
-        descriptor = f"tl.make_tensor_descriptor(x_{dtype}, {tensor}, {list(shape)})"
-        return self.let(f"{descriptor}.load({corner})", shape, dtype)
-
-    def region(self, shape, shared=False):
-        """Offsets into output memory that nothing else uses; other programs' too, if `shared`."""
-        at, size = self.offsets(shape, twisted=False)
-        size += -size % 16
-        start = str(self.used)
-        for counter in self.counters:
-            start, size = f"{start} + ({counter} & 7) * {size}", 8 * size
-        if self.used + size * self.case.programs >= OUTPUT - 16:
-            raise Unsuitable
-        self.used += size * self.case.programs
-        return start + f" + tl.program_id(0) * {size}" * (not shared), at
+    # Writing to memory.
 
     def store(self, variable):
         dtype = variable.dtype if self.odds(0.7) else self.pick(COMMON)
@@ -329,7 +102,7 @@ class _Writer:
         x = self.tile()
         shape, dtype = x.shape, x.dtype if self.odds(0.7) else self.pick(COMMON)
         if len(shape) < 3 and self.odds(0.15):  # an outer product
-            x = self.let(f"{x}{_placed_at(range(len(shape)), len(shape) + 1)}", (*shape, 1), x.dtype)
+            x = self.let(f"{x}{placed_at(range(len(shape)), len(shape) + 1)}", (*shape, 1), x.dtype)
             shape = (*shape, self.pick(self.extents))
             self.let(f"{self.cast(x, dtype)} * {self.operand(shape, dtype, whole=True)}", shape, dtype)
             return
@@ -374,7 +147,7 @@ class _Writer:
         result = self.let(f"tl.{kind}({x}, {axis}, keep_dims={keep}).to(tl.{dtype})", shape, dtype)
         if axis is not None and self.odds(0.4):  # as a softmax does
             others = [each for each in range(len(x.shape)) if each != axis]
-            axes = "" if keep or not others else _placed_at(others, len(x.shape))
+            axes = "" if keep or not others else placed_at(others, len(x.shape))
             self.let(f"{x} - {self.cast(result, x.dtype)}{axes}", *x[1:])
 
     def pair(self, x, dtype):
@@ -589,18 +362,3 @@ def _uses(text, variable):
 
 def _without(shape, axis, keep=False):
     return (*shape[:axis], *[1] * keep, *shape[axis + 1 :])
-
-
-def _placed_at(axes, rank):
-    """The subscript that puts a tile's axes at these places among `rank`."""
-    return (
-        f"[{', '.join(':' if axis in axes else 'None' for axis in range(rank))}]" if rank > len(axes) else ""
-    )
-
-
-def _placed(own, shape):
-    """A subscript after which a tile of shape `own` broadcasts to `shape`, or None."""
-    for axes in itertools.combinations(range(len(shape)), len(own)):
-        if all(extent in (1, shape[axis]) for extent, axis in zip(own, axes, strict=True)):
-            return _placed_at(axes, len(shape)) if own else ""
-    return None

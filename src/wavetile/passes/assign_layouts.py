@@ -16,17 +16,14 @@ the cast, the bias is cheap, and the store turns that layout down: one conversio
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
 from ..analysis import Facts
 from ..base.context import Context
 from ..ir import Module, Op, Value
-from ..ir.dialects import scf, tt
-from ..ir.rewrite import Rules
+from ..ir.dialects import tt
 from ..ir.types import Tile, byte_size
 from ..layout import DotOperand, Encoding, Layout, Mfma, NvidiaMma
 from .apply_layouts import apply_layouts
@@ -34,60 +31,20 @@ from .choose_dots import DotChoice, choose_dots
 from .coalesce import ACCESSES, DESCRIPTOR_ACCESSES, Access, Threads
 from .layout_rules import allows, derived_encoding, main_encoding
 from .order_accesses import order_accesses
-from .tile_flow import tiles, trace
+from .sites import Graph, Site, untangle
+from .tile_flow import trace
 
 TRIPS = 16  # how often we take a loop to run
-
-_expansions = Rules()
-
-
-@_expansions.rule(tt.Cat)
-def stack(op: tt.Cat) -> Op:
-    """As views, a concatenation needs no layout rule of its own."""
-    rank = op.lhs.type.rank
-    stacked = tt.Trans(tt.Join(op.lhs, op.rhs).result, (rank, *range(rank)))
-    return tt.Reshape(stacked.result, type=op.result.type)
-
-
-def _separate_broadcasts(function: tt.Func) -> None:
-    """Give each user a broadcast of its own, or two tiles that share one would have to share a layout."""
-    copies: dict[Op, list[Op]] = {}
-    for op in function.walk():
-        for value in dict.fromkeys(op.operands):
-            if isinstance(source := value.op, tt.Broadcast):
-                if source in copies:
-                    copies[source].append(copy := source.clone({}))
-                    op.remap({value: copy.result})
-                else:
-                    copies[source] = [source]
-    for block in [block for op in function.walk() for block in op.blocks]:
-        block.ops = [each for op in block.ops for each in copies.get(op, [op])]
 
 
 def assign_layouts(module: Module, context: Context) -> None:
     for function in module.functions:
-        _expansions.apply(function)
-        _separate_broadcasts(function)
+        untangle(function)
         planner = _Planner(module, function, context)
         planner.decide()
         planner.report()
         order_accesses(function, planner.flow, planner.access_layout)
         apply_layouts(function, planner.flow, planner.home, planner.wanted)
-
-
-@dataclass(eq=False, slots=True)
-class Site:
-    """One choice of encoding. The `main` tiles have it, and the `derived` ones follow by `layout_rules`."""
-
-    op: Op
-    main: list[Value]
-    derived: list[Value]
-    access: Access | None = None
-    refused: Layout | None = None  # what an access was offered, and will be converted to or from
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.main[0].type.shape
 
 
 class Choice(NamedTuple):
@@ -99,61 +56,21 @@ class Choice(NamedTuple):
 Plan = dict[Site, Choice]
 
 
-class _Planner:
+class _Planner(Graph):
     def __init__(self, module: Module, function: tt.Func, context: Context) -> None:
         self.context = context
         self.threads = Threads(module, function)
         self.flow = trace(function, self.threads.count)
-        self.facts = Facts(function)
+        super().__init__(function, self.flow)
+        facts = Facts(function)
+        for op, site in self.site_of.items():
+            if isinstance(op, ACCESSES + DESCRIPTOR_ACCESSES):
+                site.access = Access(op, facts, self.threads)
         self.dots: dict[Op, DotChoice] = choose_dots(function, self.flow, self.threads, context)
         self.operands = {
             dot.operands[i]: choice.operand(i) for dot, choice in reversed(self.dots.items()) for i in (1, 0)
         }
-        self.sites: list[Site] = []
-        self.site_of: dict[Op, Site] = {}  # the one that decides on an op's operands
-        self.maker: dict[Value, Site] = {}
-        self.takers: dict[Value, list[Site]] = defaultdict(list)
         self.plan: Plan = {}
-        for arg in tiles(function.body.args):
-            self.add(Site(function, [arg], []), [], [arg])
-        for slot in dict.fromkeys(self.flow.slots.values()):
-            if tiles(slot.received) and slot.received[0] not in self.flow.cheap:
-                self.add(Site(slot.op, slot.received + slot.sent, []), slot.sent, slot.received)
-        for op in function.body.walk():
-            passes_on = op in self.flow.senders or isinstance(op, scf.If)
-            if not passes_on and self.flow.cheap.isdisjoint(op.results):
-                self.add_op(op)
-
-    # The graph.
-
-    def add(self, site: Site, taken: list[Value], made: list[Value]) -> Site:
-        self.sites.append(site)
-        self.maker.update(dict.fromkeys(made, site))
-        for value in taken:
-            self.takers[value].append(site)
-        return site
-
-    def add_op(self, op: Op) -> None:
-        taken, made = tiles(op.operands), tiles(op.results)
-        if isinstance(op, tt.Dot):
-            taken = [op.c]
-        elif isinstance(op, tt.Gather):
-            taken = [op.indices]  # the source goes through shared memory, from any layout
-        if isinstance(op, tt.Reduce | tt.Split):
-            site = Site(op, taken, made)
-        elif isinstance(op, tt.View | tt.Join) and made:
-            site = Site(op, made, taken)
-        elif op.elementwise or isinstance(op, (tt.Dot, tt.Scan, tt.Gather, *DESCRIPTOR_ACCESSES)):
-            site = Site(op, made + taken, [])
-        else:
-            # Anything else makes each result in any layout, and takes its operands as they come.
-            for result in made:
-                self.add(Site(op, [result], []), [], [result])
-            site, made = Site(op, taken if isinstance(op, tt.Histogram) else [], []), []
-        if site.main:
-            if isinstance(op, ACCESSES + DESCRIPTOR_ACCESSES):
-                site.access = Access(op, self.facts, self.threads)
-            self.site_of[op] = self.add(site, taken, made)
 
     def weight(self, value: Value) -> int:
         """The bytes that a conversion of `value` would move, over all the times that it runs."""
@@ -205,10 +122,8 @@ class _Planner:
         if len(takers) == 1 and isinstance(takers[0], tt.Trans):
             reader, order = self.dot_reader(takers[0].result), takers[0].order
             return reader and reader.permuted([order.index(axis) for axis in range(len(order))])
-        operand = self.operands.get(tile)
-        return (
-            operand.layout(tile.type.shape).compact() if operand and operand.k_width and not takers else None
-        )
+        operand = None if takers else self.operands.get(tile)
+        return operand.layout(tile.type.shape).compact() if operand and operand.k_width else None
 
     def spread(self, plan: Plan, anchors: list[Site]) -> None:
         """Pass encodings on from `anchors` to every site that they reach, by way of the heaviest tiles."""
