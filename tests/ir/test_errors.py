@@ -13,7 +13,7 @@ from wavetile.ir.types import f32
 BLOCKED = "#ttg.blocked<{sizePerThread = [1, 1], threadsPerWarp = %s, warpsPerCTA = [1, 1], order = [1, 0]}>"
 HEAD = f"""#rows = {BLOCKED % [64, 1]}
 #wide = {BLOCKED % [1, 64]}
-tt.func @f(%n: i32, %c: i1, %t: tensor<64x64xf32, #rows>, %u: tensor<64x64xf32, #wide>) {{
+tt.func @f(%n: i32, %c: i1, %p: !tt.ptr<i1>, %t: tensor<64x64xf32, #rows>, %u: tensor<64x64xf32, #wide>) {{
 """
 TRANSPOSE = "%0 = tt.trans %t {order = array<i32: 1, 0>} : tensor<64x64xf32, #rows> -> tensor<64x64xf32, "
 JUMPS = "cf.cond_br %c, ^a, ^b ^a: %0 = arith.addi %n, %n : i32 cf.br ^b ^b: "
@@ -37,6 +37,7 @@ JUMPS = "cf.cond_br %c, ^a, ^b ^a: %0 = arith.addi %n, %n : i32 cf.br ^b ^b: "
         ("%0 = tt.splat %n : i32 -> tensor<48xi32>", 6, "not a power of two"),
         ("%0 = scf.if %c -> i32 { scf.yield %n : i32 }", 6, "needs an else"),
         ("scf.if %c { %0 = arith.addi %n, %n : i32 } tt.return %0 : i32", 54, "%0 is not defined"),
+        ("%0 = tt.atomic_cas relaxed, gpu, %p, %c, %c : (!tt.ptr<i1>, i1, i1) -> i1", 6, "less than a byte"),
         ("tt.return", 1, "must be the last op"),
         ("tt.call @g() : () -> ()", 1, "'g', which is not defined"),
         ("ttg.warp_specialize()", 1, "not supported"),

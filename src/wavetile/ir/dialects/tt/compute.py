@@ -21,7 +21,7 @@ from ...checks import (
 )
 from ...core import Block, Op, Value, op
 from ...syntax import Key, Keys, choices
-from ...types import Float, Int, Tile, Type
+from ...types import Float, Int, Tile, Type, i32
 from .views import without_axis
 
 
@@ -217,4 +217,5 @@ class Histogram(Op):
         for value, role in ((self.src, "its source"), (self.result, "its result")):
             require(self, is_a(self, value, Tile, role).rank == 1, f"needs {role} to be a 1D tensor")
             holds(self, value, Int, role)
+        require(self, self.result.type.element is i32, "needs its result to have i32 elements")
         is_mask(self, self.mask, self.src)

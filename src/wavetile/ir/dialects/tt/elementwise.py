@@ -59,7 +59,8 @@ class FpToFp(Cast):
 
 
 @op("tt.mulhiui")
-class MulHiUI(IntBinary): ...
+class MulHiUI(IntBinary):
+    takes = Int
 
 
 @op("tt.precise_divf")

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from ...checks import has_type, have_types, holds, is_a, is_mask, require
 from ...core import Op, Value, op
 from ...syntax import Key, Keys, choices
-from ...types import Float, Int, Pointer, TensorDesc, Tile, Type, i32, i64
+from ...types import Float, Int, Pointer, TensorDesc, Tile, Type, i1, i32, i64
 
 _PADDING = Key(choices=choices("zero nan", first=1))
 
@@ -33,9 +33,10 @@ class Atomic(Op):
         return self.value.type
 
     def suits_kind(self, kind: str, value: Value) -> None:
-        takes = Float if kind == "fadd" else Int | Float if kind in ("max", "min") else Int
-        if kind != "exch":
-            holds(self, value, takes, f"the value of '{kind}'")
+        takes = Float if kind == "fadd" else Int | Float if kind in ("max", "min", "exch", "cas") else Int
+        element = holds(self, value, takes, f"the value of '{kind}'")
+        require(self, element is not i1, "cannot work on i1, which is less than a byte")
+        require(self, isinstance(element, Int) or element.bits > 8, "cannot work on fp8")
 
 
 def pointed_to(op: Op, ptr: Value) -> Type:
@@ -101,6 +102,7 @@ class AtomicCAS(Atomic):
     def verify(self) -> None:
         has_type(self, self.expected, pointed_to(self, self.ptr), "the value that it compares")
         has_type(self, self.value, pointed_to(self, self.ptr), "its new value")
+        self.suits_kind("cas", self.value)
 
 
 def _block_pointee(op: Op, pointer: Value, role: str) -> Tile:
