@@ -49,7 +49,7 @@ class Target(Protocol):
         return False
 
     def scaled_dot(self, op: Any) -> Op | None:
-        """A `tt.dot_scaled` as a `wt.scaled_dot`, if an instruction applies the scales. Others are unpacked."""
+        """A `tt.dot_scaled` as a `wt.scaled_dot`, if an instruction applies the scales; else None."""
         return None
 
     def has_descriptor(self, descriptor: Value, module: Module) -> bool:

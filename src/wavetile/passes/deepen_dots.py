@@ -116,7 +116,8 @@ class _Deepening:
 
         stages = stages_of(loop, context)[0]
         loop.attrs["tt.num_stages"] = min(stages, max(RING_BYTES // (self.factor * stage_bytes), 2))
-        message = f"{self.factor} steps at a time, so that rows are read {self.factor * self.depth * size} bytes at once"
+        row_bytes = self.factor * self.depth * size
+        message = f"{self.factor} steps at a time, so that rows are read {row_bytes} bytes at once"
         context.note("hint", loop.loc, message)
 
     def width(self, load: tt.Load) -> int:

@@ -60,7 +60,6 @@ class ArriveBarrier(Op):
     """Each warp arrives once."""
 
     barrier: Value
-    mask: Value | None = None
 
 
 @op("ttng.wait_barrier")

@@ -5,8 +5,7 @@ from __future__ import annotations
 from ..checks import is_encoded, require
 from ..core import Block, Op, Value, op
 from ..types import Pointer, Type, i32, i64
-from .tt import Dot
-from .tt import DescriptorLoad
+from .tt import DescriptorLoad, Dot
 from .ttg import MemDescView
 
 

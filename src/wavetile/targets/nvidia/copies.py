@@ -112,8 +112,7 @@ def expect(lw: NvidiaLowering, op: ttng.BarrierExpect) -> None:
 
 @rule(ttng.ArriveBarrier)
 def arrive(lw: NvidiaLowering, op: ttng.ArriveBarrier) -> None:
-    mask = lw.code.both(lw.code.icmp("eq", lw.lane_id(), 0), lw.scalar(op.mask) if op.mask else None)
-    _on_barrier(lw, "mbarrier.arrive.shared.b64 _, {};", op.barrier, mask)
+    _on_barrier(lw, "mbarrier.arrive.shared.b64 _, {};", op.barrier, lw.code.icmp("eq", lw.lane_id(), 0))
 
 
 @rule(ttng.WaitBarrier)

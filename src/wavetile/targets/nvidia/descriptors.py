@@ -13,7 +13,7 @@ from ...ir.rewrite import replace_uses, users
 from ...ir.types import MemDesc, TensorDesc, Tile, byte_size, i32
 from ...layout import NvmmaShared
 from ...passes.rings import BARRIER
-from .matrices import swizzled
+from .matrices import as_copied, swizzled
 
 
 def _encoding(block: Tile) -> NvmmaShared | None:
@@ -57,13 +57,8 @@ def use_copy_engine(module: Module, context: Context) -> None:
 
 
 def _buffer_type(op: Op) -> MemDesc:
-    block = op.result.type if op.results else op.operands[0].type.block
-    return MemDesc(
-        block.shape,
-        block.element,
-        swizzled(block, 0 if getattr(op, "transposed", False) else 1),
-        mutable=True,
-    )
+    block = op.operands[0].type.block
+    return MemDesc(block.shape, block.element, as_copied(op), mutable=True)
 
 
 def _load(b: Builder, op: tt.DescriptorLoad) -> Value:

@@ -7,9 +7,9 @@ from typing import Any
 
 from ...analysis import Facts
 from ...base.target import MatrixChoice
-from ...ir import Value
+from ...ir import Op, Value
 from ...ir.dialects import tt
-from ...ir.types import Tile, bf16, byte_size, f8e4m3, f8e5m2, f16, f32, i8, i32
+from ...ir.types import Tile, bf16, byte_size, f8e4m3, f8e5m2, f16, f32, i8
 from ...layout import NvidiaMma, NvmmaShared
 from ...passes.stage_operands import Reader
 
@@ -36,7 +36,7 @@ def choose_matrix(dot: tt.Dot, warps: int, chained: bool, is_hopper: bool) -> Ma
 
     # Hopper sums fp8 products in fewer bits than fp32 has, which a dot may forbid.
     too_coarse = a in FP8 and 0 < dot.max_num_imprecise_acc <= depth
-    if is_hopper and not batch and warps >= 4 and m >= 64 and n >= 16 and c in (f32, i32) and not too_coarse:
+    if is_hopper and not batch and warps >= 4 and m >= 64 and n >= 16 and not too_coarse:
         rows = warps if chained else min(warps, m // 16)
         width = min(256, max(8, n * rows // warps))
         encoding = NvidiaMma(3, 0, (rows, warps // rows), (16, width, k))
@@ -67,6 +67,12 @@ def swizzled(tile: Tile, axis: int) -> NvmmaShared | None:
     if tile.rank != 2 or width < 32 or tile.shape[1 - axis] < 8:
         return None
     return NvmmaShared(width, axis == 0, 8 * byte_size(tile.element))
+
+
+def as_copied(access: Op) -> NvmmaShared | None:
+    """How the copy engine lays out the tile of a descriptor's load or store."""
+    tile = access.result.type if access.results else access.operands[0].type.block
+    return swizzled(tile, 0 if getattr(access, "transposed", False) else tile.rank - 1)
 
 
 def operand_encoding(source: Value, readers: Sequence[Reader], facts: Facts) -> NvmmaShared | None:

@@ -15,7 +15,7 @@ It is safe if the addresses are scalar arithmetic and no write to global memory 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -28,7 +28,8 @@ from ...passes.dead_code import remove_dead_code
 from ...passes.lookahead import carry
 from ...passes.pipeline_loops import orders_loads, stages_of
 from ...passes.rings import BARRIER, allocate_ring, slot_of
-from .matrices import swizzled
+from ...passes.stage_operands import LOADS
+from .matrices import as_copied
 from .overlap import is_worth_rotating
 from .signals import fill_slot
 from .warp_groups import is_warp_group_dot, readable_buffer, registers
@@ -54,18 +55,15 @@ class Feed(NamedTuple):
 
 def split_producer(module: Module, context: Context) -> None:
     options, function = context.options, module.kernel
-    dots = [op for op in function.walk() if is_warp_group_dot(op)]
-    if not dots or module.num_warps not in (4, 8) or options.binding_hints or options.maxnreg:
+    if module.num_warps not in (4, 8) or options.binding_hints or options.maxnreg:
         return
-    feeds = dict(_feeds(function))
+    loops = [
+        op for op in function.walk() if isinstance(op, scf.For) and _gains(op, module.num_warps, context)
+    ]
+    feeds = {load: feed for loop in loops for load, feed in _feeds(loop).items()}
+    if not feeds or not _can_run_ahead(function, feeds):
+        return
     loops = list(dict.fromkeys(feed.loop for feed in feeds.values()))
-    stages = min((stages_of(loop, context)[1] for loop in loops), default=0)
-    held = [sum(registers(dot.result.type) for dot in dots if dot in loop.body.ops) for loop in loops]
-    if stages < SLOTS or max(held, default=0) < LEAST_REGISTERS or not _can_run_ahead(function, feeds):
-        return
-
-    if not any(is_worth_rotating(loop, module.num_warps) for loop in loops):
-        return  # with no arithmetic to hide, the plain pipeline does as well in fewer registers
 
     # Loops that follow one another share rings.
     shared: dict[tuple[MemDesc, int], Ring] = {}
@@ -118,41 +116,33 @@ def _bytes(type: MemDesc) -> int:
     return type.size * byte_size(type.element)
 
 
-def _feeds(function: tt.Func) -> Iterator[tuple[Op, Feed]]:
-    """The loads of each loop in which the copy engine can fetch every operand that is loaded."""
-    used_by = users(function)
+def _gains(loop: scf.For, warps: int, context: Context) -> bool:
+    """With no arithmetic to hide behind its dots, a loop does as well with the plain pipeline."""
+    held = sum(registers(op.result.type) for op in loop.body.ops if is_warp_group_dot(op))
+    return held >= LEAST_REGISTERS and stages_of(loop, context)[1] >= SLOTS and is_worth_rotating(loop, warps)
 
-    def only_dots_read(buffer: Value, loop: scf.For) -> bool:
+
+def _feeds(loop: scf.For) -> dict[Op, Feed]:
+    """The operands that a loop loads; or none, unless the copy engine can fetch them all."""
+    used_by, feeds = users(loop), {}
+
+    def only_dots_read(buffer: Value) -> bool:
         for op in used_by[buffer]:
-            if isinstance(op, ttg.MemDescView):
-                if not only_dots_read(op.result, loop):
-                    return False
-            elif not readable_buffer(op.result) or not all(
-                is_warp_group_dot(dot) and dot in loop.body.ops for dot in used_by[op.result]
-            ):
+            if isinstance(op, ttg.MemDescView) and only_dots_read(op.result):
+                continue
+            dots = used_by[op.result] if readable_buffer(op.result) else [op]
+            if not all(is_warp_group_dot(dot) and dot in loop.body.ops for dot in dots):
                 return False
         return True
 
-    def feed(loop: scf.For, alloc: ttg.LocalAlloc, load: Op) -> Feed | None:
-        type = alloc.result.type
-        if used_by[load.result] != [alloc] or max(type.shape) > 256 or not only_dots_read(alloc.result, loop):
-            return None
-        is_as_copied = type.encoding == swizzled(
-            load.result.type, 0 if getattr(load, "transposed", False) else 1
-        )
-        return Feed(loop, alloc) if isinstance(load, tt.DescriptorLoad) and is_as_copied else None
-
-    for loop in function.walk():
-        if isinstance(loop, scf.For):
-            allocs = [op for op in loop.body.ops if isinstance(op, ttg.LocalAlloc) and op.src]
-            loaded = {op.operands[0].op: op for op in allocs if op.operands[0].op in loop.body.ops}
-            found = {
-                op: feed(loop, alloc, op)
-                for op, alloc in loaded.items()
-                if isinstance(op, tt.Load | tt.DescriptorLoad)
-            }
-            if None not in found.values():
-                yield from ((load, each) for load, each in found.items() if each)
+    for alloc in loop.body.ops:
+        load = alloc.src.op if isinstance(alloc, ttg.LocalAlloc) and alloc.src else None
+        if isinstance(alloc, ttg.LocalAlloc) and isinstance(load, LOADS) and load in loop.body.ops:
+            is_copied = isinstance(load, tt.DescriptorLoad) and alloc.result.type.encoding == as_copied(load)
+            if not is_copied or used_by[load.result] != [alloc] or not only_dots_read(alloc.result):
+                return {}
+            feeds[load] = Feed(loop, alloc)
+    return feeds
 
 
 def _indices(load: Any, mapping: dict[Value, Value]) -> list[Value]:
@@ -185,25 +175,23 @@ def _can_run_ahead(function: tt.Func, feeds: dict[Op, Feed]) -> bool:
         is_scalar = not any(result.type.shape for result in op.results)
         if not is_scalar or (has_effects(op) and not isinstance(op, scf.For | scf.If | scf.Yield | tt.Print)):
             return False
-    return not _writes_before(function.body, feeds, ())
+    # A thread that fails an assertion leaves, and the producer would wait for it for ever.
+    return not any(isinstance(op, wt.Trap) for op in function.walk()) and not _writes_before(
+        function.body, feeds
+    )
 
 
-def _writes_before(block: Block, feeds: dict[Op, Feed], allowed: tuple[type[Op], ...]) -> bool:
-    """Whether a write, barrier or atomic in `block` can run before one of the loads in it.
-
-    With `flatten=True` the author asks for one pipeline over an outer loop, across its descriptor stores.
-    """
+def _writes_before(block: Block, feeds: dict[Op, Feed]) -> bool:
+    """Whether a write, barrier or atomic in `block` can run before one of the loads in it."""
     holding = [i for i, op in enumerate(block.ops) if any(inner in feeds for inner in op.walk())]
     if not holding:
         return False
     *earlier, last = block.ops[: holding[-1] + 1]
-    if isinstance(last, scf.If):
-        if any(_writes_before(inner, feeds, allowed) for inner in last.blocks):
-            return True
-    else:
+    if not isinstance(last, scf.If):
         earlier.append(last)
-        allowed += (tt.DescriptorStore,) if last.attrs.get("tt.flatten") else ()
-    return any(orders_loads(op) and not isinstance(op, allowed) for outer in earlier for op in outer.walk())
+    elif any(_writes_before(inner, feeds) for inner in last.blocks):
+        return True
+    return any(orders_loads(op) for outer in earlier for op in outer.walk())
 
 
 def _allocate(b: Builder, ring: Ring, warps: int) -> None:

@@ -262,6 +262,7 @@ def _row_map(function: tt.Func, buffer: MemDesc, stride: Stride) -> Value:
         "wt.row_bytes": stride.factor * byte_size(buffer.element),
         "wt.box": box[::-1] if buffer.encoding.transposed else box,
         "wt.swizzle": buffer.encoding.swizzle_bytes,
+        "wt.tile": buffer.shape,
     }
     if attrs not in function.arg_attrs:
         function.arg_attrs.append(attrs)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from ...base.context import Context
 from ...ir import Block, Builder, Module, Op, Value
-from ...ir.dialects import arith, scf, ttg, ttng, wt
+from ...ir.dialects import arith, ttg, ttng, wt
 from ...ir.rewrite import replace_uses
 from ...ir.types import byte_size, i32
-from ...passes.lookahead import carry
 from ...passes.rings import slot_of
 
 
@@ -41,11 +40,11 @@ def fill_slot(
 def place_signals(module: Module, context: Context) -> None:
     """Wait for each slot just before its first use, and free it just after its last."""
     if "wt.producer-warps" in module.attrs:
-        _place(module.kernel, module.kernel.body)
+        for block in [block for op in module.kernel.walk() for block in op.blocks]:
+            _place(block)
 
 
-def _place(owner: Op, block: Block) -> list[tuple[wt.RingSlot, Value]]:
-    """Returns the slots that a loop's last iteration leaves in use, each with its count after the loop."""
+def _place(block: Block) -> None:
     slots: dict[Value, wt.RingSlot] = {}  # by each view of them
     readers: dict[wt.RingSlot, list[Op]] = {}
     for op in block.ops:
@@ -57,36 +56,17 @@ def _place(owner: Op, block: Block) -> list[tuple[wt.RingSlot, Value]]:
             for slot in {slots[operand] for operand in op.operands if operand in slots}:
                 readers[slot].append(op)
 
-    b, replaced, left, inherited = Builder(), {}, [], []
-
-    def free(slot: wt.RingSlot, count: Value, if_any: bool = False) -> None:
-        mask = b(arith.CmpI("sge", count, b.constant(0, i32))) if if_any else None
-        b.add(ttng.ArriveBarrier(_empty(b, slot.buffer, slot.signals, count), mask))
-
+    b, replaced = Builder(), {}
     for op in block.ops:
         b.loc = op.loc
-        for slot in (slot for slot, ops in readers.items() if op is ops[0]):
-            full = _full(b, slot.buffer, slot.signals, slot.count)
-            b.add(ttng.WaitBarrier(full, _phase(b, slot.buffer, slot.count)))
         if isinstance(op, wt.RingSlot):
             replaced[op.result] = slot_of(b, op.buffer, _index(b, op.buffer, op.count))
             continue
+        for slot in (slot for slot, ops in readers.items() if op is ops[0]):
+            full = _full(b, slot.buffer, slot.signals, slot.count)
+            b.add(ttng.WaitBarrier(full, _phase(b, slot.buffer, slot.count)))
         b.add(op)
-        for slot, count in inherited:  # `op` is the wait that follows their loop
-            free(slot, count, if_any=True)
-        inherited = [each for inner in op.blocks for each in _place(op, inner)]
         for slot in (slot for slot, ops in readers.items() if op is ops[-1]):
-            if "wt.previous" in op.attrs:
-                assert isinstance(owner, scf.For)
-                none = arith.Constant(-1, type=i32, loc=op.loc)
-                (previous,) = carry(owner, [none.result])
-                block.terminator.values.append(slot.count)
-                free(slot, previous, if_any=True)
-                left.append((slot, owner.results[-1]))
-            else:
-                free(slot, slot.count)
-        for _, count in inherited:
-            b.ops.insert(len(b.ops) - 1, op.inits[op.results.index(count)].op)  # type: ignore[attr-defined]
+            b.add(ttng.ArriveBarrier(_empty(b, slot.buffer, slot.signals, slot.count)))
     block.ops = b.ops
     replace_uses(block, replaced)
-    return left

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from ...base.context import Context
 from ...ir import Block, Builder, Module, Op, Value
-from ...ir.dialects import scf, tt, ttg, ttng
+from ...ir.dialects import arith, scf, tt, ttg, ttng
 from ...ir.rewrite import Rules, remove_dead, users
-from ...ir.types import MemDesc, Tile, byte_size
+from ...ir.types import MemDesc, Tile, byte_size, f32
 from ...layout import NvmmaShared
 from ...passes.lookahead import free_values
 from .matrices import is_warp_group, swizzled
@@ -92,8 +92,13 @@ def use_warp_groups(module: Module, context: Context) -> None:
 
     @rules.rule(tt.Dot)
     def start_dot(op: tt.Dot) -> Op | None:
-        b = readable_buffer(op.b) if is_warp_group_dot(op) else None
-        return b and ttng.WarpGroupDot(readable_buffer(op.a) or op.a, b, op.c)
+        if not is_warp_group_dot(op) or (b := readable_buffer(op.b)) is None:
+            return None
+        a, sums = readable_buffer(op.a) or op.a, op.c.type
+        if sums.element.bits == 32:
+            return ttng.WarpGroupDot(a, b, op.c)
+        wide = arith.ExtF(op.c, type=sums.with_element(f32)).result
+        return arith.TruncF(ttng.WarpGroupDot(a, b, wide).result, type=sums)
 
     rules.apply(module)
 
@@ -143,8 +148,7 @@ def _place(owner: Op, block: Block, used_by: dict[Value, list[Op]], ready: dict[
         is_end = op is block.terminator or "wt.ends_iteration" in op.attrs
         if is_end and pending and all(_can_fly(dot, owner, used_by) for dot in pending):
             in_flight += pending
-            finish(len(pending), len(pending))
-            b.ops[-1].attrs["wt.previous"] = True  # what is over is the dots of the iteration before
+            finish(len(pending), len(pending))  # what is over then is the dots of the iteration before
         elif pending and (
             op is block.terminator or has_dots or op.name in ("ttg.local_barrier", "gpu.barrier")
         ):

@@ -1,0 +1,109 @@
+"""When each of Hopper's transformations applies, and when it must not. `tests/gpu` checks their results."""
+
+import numpy as np
+import pytest
+
+import wavetile
+import wavetile.language as tl
+
+HALVES = np.zeros((256, 256), np.float16)
+
+
+def hints(compiled):
+    return " ".join(note.message for note in compiled.binary.notes if note.kind == "hint")
+
+
+@wavetile.jit
+def matmul(a, b, c, M, K, stride, MODE: tl.constexpr, BK: tl.constexpr):
+    row, col, depth = tl.program_id(0) * 64 + tl.arange(0, 64), tl.arange(0, 64), tl.arange(0, BK)
+    left = a + (row % M)[:, None] * stride + depth[None, :]
+    right = b + depth[:, None] * stride + col[None, :]
+    acc = tl.zeros((64, 64), tl.float32)
+    for _ in range(K // BK):
+        acc = tl.dot(tl.load(left), tl.load(right), acc)
+        left += 2 * BK if MODE == "skips" else BK
+        right += BK * stride
+        if MODE == "stores":
+            tl.store(c, 1.0)
+    if MODE == "mixes rows":
+        acc += tl.sum(acc, 0)[None, :]
+    tl.store(
+        c + row[:, None] * 64 + col[None, :], acc, mask=None if MODE == "keeps all" else row[:, None] < M
+    )
+
+
+def compile_matmul(mode="", BK=64, stride=256, target="sm_90", **options):
+    return matmul.compile(HALVES, HALVES, HALVES, 200, 256, stride, mode, BK, target=target, **options)
+
+
+def test_a_plain_matmul_is_fed_by_the_copy_engine_and_keeps_a_dot_in_flight():
+    ptx = compile_matmul().asm["ptx"]
+    assert "cp.async.bulk.tensor" in ptx and "cp.async.cg" not in ptx
+    assert "wgmma.wait_group.sync.aligned 1" in ptx
+
+
+@pytest.mark.parametrize("mode", ["keeps all", "mixes rows"])
+def test_wrapped_rows_that_reach_a_store_are_really_loaded(mode):
+    compiled = compile_matmul(mode)
+    assert "wt.dead_edge" not in compiled.asm["ttgir"]
+    assert "cp.async.cg" in compiled.asm["ptx"]
+
+
+def test_no_load_passes_a_store():
+    assert "cp.async" not in compile_matmul("stores").asm["ptx"]
+
+
+def test_unaligned_rows_of_a_go_through_l1():
+    assert "cp.async.ca" in compile_matmul(stride=248).asm["ptx"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "options", "merged"),
+    [("", {}, True), ("skips", {}, False), ("", {"binding_hints": True}, False)],
+)
+def test_short_steps_merge_only_if_they_are_adjacent(mode, options, merged):
+    assert ("steps at a time" in hints(compile_matmul(mode, BK=32, **options))) == merged
+
+
+def test_ampere_gets_none_of_it():
+    ptx = compile_matmul(target="sm_80").asm["ptx"]
+    assert all(name in ptx for name in ("mma.sync", "ldmatrix", "cp.async.cg"))
+    assert not any(name in ptx for name in ("wgmma", "stmatrix", "bulk"))
+
+
+@wavetile.jit
+def attention(q, k, v, S, WRITES_FIRST: tl.constexpr):
+    tile = tl.arange(0, 64)[:, None] * 128 + tl.arange(0, 128)[None, :]
+    queries, acc = tl.load(q + tile), tl.zeros((64, 128), tl.float32)
+    if WRITES_FIRST:
+        tl.store(k + tile, queries)
+        tl.debug_barrier()
+    for start in range(0, S, 64):
+        weight = tl.exp2(tl.dot(queries, tl.trans(tl.load(k + start * 128 + tile))))
+        acc = tl.dot(weight.to(tl.float16), tl.load(v + start * 128 + tile), acc)
+    tl.store(q + tile, acc)
+
+
+@pytest.mark.parametrize(
+    ("writes_first", "options", "warps"), [(False, {}, 8), (True, {}, 4), (False, {"binding_hints": True}, 4)]
+)
+def test_a_producer_is_added_only_where_it_cannot_overtake_a_write(writes_first, options, warps):
+    compiled = attention.compile(HALVES, HALVES, HALVES, 256, writes_first, target="sm_90", **options)
+    assert compiled.binary.num_warps == warps
+    assert ("setmaxnreg" in compiled.asm["ptx"]) == ("warps were added" in hints(compiled)) == (warps == 8)
+    assert ("fence.proxy.async.global" in compiled.asm["ptx"]) == writes_first
+
+
+@wavetile.jit
+def reused_product(x, w, out, n):
+    tile = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    a, acc = tl.dot(tl.load(x + tile), tl.load(w + tile)).to(tl.float16), tl.zeros((64, 64), tl.float32)
+    for i in range(n):
+        acc = tl.dot(tl.dot(a, tl.load(w + i * 4096 + tile)).to(tl.float16), tl.load(x + tile), acc)
+    tl.store(out + tile, acc)
+
+
+def test_an_a_that_a_loop_never_changes_is_not_left_in_registers():
+    text = reused_product.compile(HALVES, HALVES, HALVES, 4, target="sm_90").asm["ttgir"]
+    dots = [line for line in text.splitlines() if '"ttng.warp_group_dot"' in line]
+    assert [": (tensor" in line for line in dots] == [False, False, True]

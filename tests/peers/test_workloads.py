@@ -1,0 +1,75 @@
+"""The workloads: right on both emulated targets, and assembled well by NVIDIA's `ptxas`."""
+
+import dataclasses
+import re
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+import triton
+
+from benchmarks.workloads import load_kernels, more, suite
+
+SHARED = Path(__file__).resolve().parents[2].parent / "shared"
+PTXAS = Path(triton.__file__).parent / "backends/nvidia/bin/ptxas"
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+@pytest.mark.parametrize("script", ["workloads/suite.py", "cases/reported.py"])
+def test_unchanged_programs_are_right(script, target):
+    command = [sys.executable, "-B", "-m", "wavetile", "run", "--target", target, SHARED / script]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert len(re.findall(r"error \d", run.stdout)) == 15 or "wrong: none" in run.stdout
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    return load_kernels("wavetile")
+
+
+def compile_workload(build, kernels, target, monkeypatch):
+    for module in (suite, more):  # no element is ever touched, so these take no memory
+        monkeypatch.setattr(
+            module, "randn", lambda _, *shape, dtype=torch.float16: torch.empty(shape, dtype=dtype)
+        )
+    monkeypatch.setattr(torch.Tensor, "abs", lambda tensor: tensor)
+    work = dataclasses.replace(build("cpu"), accumulates=False)
+    kernel = getattr(kernels, work.kernel)
+    compiling = {work.grid: lambda *args, **meta: kernel.compile(*args, **meta, target=target)}
+    return work.launch(SimpleNamespace(**{work.kernel: compiling}, TensorDescriptor=kernels.TensorDescriptor))
+
+
+# The backward pass computes its inputs, so it takes a small size here.
+BACKWARD = suite.of(more.attention_backward, 1, 256, D=128, BM=64, BN=128, num_warps=8)
+WORKLOADS = suite.FULL | more.KERNELS | {"attention_backward": BACKWARD}
+UNALIGNED = ("softmax_odd", "softmax_vocab")
+
+
+def assemble(ptx, architecture, tmp_path):
+    (tmp_path / "k.ptx").write_text(ptx)
+    command = [PTXAS, "-v", f"-arch={architecture}", tmp_path / "k.ptx", "-o", tmp_path / "k.cubin"]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_hopper_code(name, kernels, monkeypatch, tmp_path):
+    ptx = compile_workload(WORKLOADS[name], kernels, "sm_90", monkeypatch).asm["ptx"]
+    report = assemble(ptx, "sm_90a", tmp_path)
+    assert " 0 bytes spill stores" in report and "Performance Loss" not in report, report
+    if name.startswith(("matmul", "attention")):
+        assert "wgmma.mma_async" in ptx and "cp.async.bulk.tensor" in ptx
+    elif name == "decode_attention":
+        assert "mma.sync" in ptx and "ldmatrix" in ptx
+    elif name not in UNALIGNED:
+        assert "ld.global.v4.b32" in ptx
+
+
+@pytest.mark.parametrize("name", ["softmax", "transpose", "matmul_odd", "attention_causal", "matmul_tma"])
+def test_ampere_code(name, kernels, monkeypatch, tmp_path):
+    ptx = compile_workload(WORKLOADS[name], kernels, "sm_80", monkeypatch).asm["ptx"]
+    assert "for 'sm_80'" in assemble(ptx, "sm_80", tmp_path)
+    assert ("mma.sync" in ptx and "cp.async.c" in ptx) == name.startswith(("matmul", "attention"))
