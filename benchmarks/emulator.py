@@ -94,6 +94,8 @@ def scale(clock, kernels):
     ratio = emulated(clock, large, kernels) / emulated(clock, small, kernels)
     memory = " and ".join(f"{peak_memory(work, kernels) / 2**20:.1f}" for work in (small, large))
     print(f"softmax on ten times the grid: {ratio:.1f} times as long; a launch allocates {memory} MiB")
+    if clock is time.process_time:
+        return
     with mock.patch.object(scheduler, "cores", lambda: 1):
         alone = emulated(clock, large, kernels)
     print(

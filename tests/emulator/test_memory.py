@@ -29,6 +29,12 @@ def test_an_access_that_straddles_the_end_is_stray():
         run(COPY, np.ones(255, np.uint8), LANE.copy())
 
 
+def test_a_scalar_load_may_be_a_widened_byte_but_not_lie_outside():
+    run("s_load_dword s20, s[4:5], 0x4", np.ones(5, np.uint8))
+    with pytest.raises(Fault, match="read of 4 bytes at byte 4 of `arg0`"):
+        run("s_load_dword s20, s[4:5], 0x4", np.ones(4, np.uint8))
+
+
 def test_read_only_arrays_stay_so():
     frozen = np.frombuffer(bytes(256), np.uint32)
     with pytest.raises(Fault, match="`arg1`, which is read-only"):

@@ -105,6 +105,8 @@ def describe(
         case Status.TRAP:
             what = complaint or "the kernel trapped, as a failed device assertion does"
         case Status.STRAY_READ | Status.STRAY_WRITE:
+            if assembly.instructions[site].opcode.startswith("s_load"):
+                second += 3  # these are checked only as far as the first byte of their last dword
             what = _stray("read" if wave.status == Status.STRAY_READ else "write", first, second, regions)
         case Status.STRAY_SCRATCH:
             what = f"out-of-bounds access at byte {first} of scratch, which has {launch.scratch_bytes} bytes"

@@ -157,7 +157,8 @@ def watch_global(m: Machine, access: Access, lanes: int) -> None:
                 for touch in (write, read) if writes else (write,):
                     with m.when(touch.bytes & bytes != 0):
                         races = unordered(touch) & (changed.get() if writes else touch.changed != 0)
-                        races &= touch.atomic == 0 if atomic else races
+                        if atomic:
+                            races &= touch.atomic == 0
                         m.fault_if(races, Status.GLOBAL_RACE, lane, low, touch.site, touch.group, touch.wrote)
                 if writes and atomic:
                     # A plain store is kept among the reads, where the atomics of other programs will meet it.
