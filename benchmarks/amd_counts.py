@@ -3,7 +3,8 @@
     python benchmarks/amd_counts.py [NAME ...] [--target gfx942] [--assembly DIRECTORY]
 
 Both compilers get the same kernel and configuration: hints are binding, and programs are not packed. Each
-result is checked against float64. A cell reads ours/Triton's. The exit status says whether all goals hold.
+result is checked against float64, and our code runs once more under the sanitiser.
+A cell reads ours/Triton's. The exit status says whether all goals hold.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import torch
 from workloads import load_kernels, more, suite
@@ -90,14 +92,18 @@ class Count(NamedTuple):
 
 def count(name, kernels, assembly):
     torch.manual_seed(0)
+    work = (WORKLOADS | OTHERS)[name]("cpu")
     with recording.record() as record:
-        error = (WORKLOADS | OTHERS)[name]("cpu").error(kernels)
+        error = work.error(kernels)
     ((kernel, (launch,)),) = record.kernels.items()
     counters, used = launch.counters, resources(kernel.binary)
     if assembly:
         assembly.write_text("".join(f"{site.counts.executed:7} {site.text}\n" for site in counters.sites))
     if not error < suite.TOLERANCE:
         sys.exit(f"{name} is wrong under {kernels.__name__}: the error is {error:.1e}")
+    if kernels.__name__.startswith("wavetile") and name in WORKLOADS:
+        with mock.patch.dict(os.environ, WAVETILE_SANITIZE="1"):  # the very code that was counted
+            kernel[work.grid](*work.args)
     distance = counters.by_class["global_load"].mfma_distance
     return Count(
         counters.total.executed,

@@ -233,11 +233,22 @@ class Arithmetic(Code):
         y = self.like(y, x.type)
         if self.fold and type(x.type) is Int and x.type is not i1:
             answer = _compare(predicate, self.bounds(x), self.bounds(y))
+            if answer is None and (parts := self._around_root(x, y)):
+                answer = _compare(predicate, self.bounds(parts[1]), self.bounds(parts[2]))
             if answer is not None:
                 return self.constant(answer, i1)
         if self.fold and x.type is i1 and predicate in ("eq", "ne"):
             return self.xor(self.xor(x, y), predicate == "eq")
         return self.shared(llvm.ICmp, predicate, x, y)
+
+    def _around_root(self, x: Value, y: Value) -> tuple[Value, Value, Value] | None:
+        """A root that both are sums of, and what each adds; if no part is negative, so that nothing wraps."""
+        (root, *first), (other, *second) = (z.op.operands if type(z.op) is _ADD else [z] for z in (x, y))
+        if root is not other:
+            return None
+        zero = self.constant(0, x.type)
+        parts = root, first[0] if first else zero, second[0] if second else zero
+        return parts if all(self.bounds(each)[0] >= 0 for each in (x, y, *parts)) else None
 
     def fcmp(self, predicate: str, x: Value, y: Value | float) -> Value:
         return self.shared(llvm.FCmp, predicate, x, self.like(y, x.type))
@@ -249,7 +260,13 @@ class Arithmetic(Code):
         if self.fold and (x is y or number(condition) is not None):
             return x if number(condition) else y
         if self.fold and x.type is i1:  # AMD's back end would take them through vector registers
+            if number(y) == 1:
+                return self.or_(x, self.xor(condition, 1))
             return self.xor(y, self.and_(condition, self.xor(x, y)))
+        if self.fold and type(x.type) is Int and (parts := self._around_root(x, y)):
+            return self.add(
+                parts[0], self.select(condition, *parts[1:])
+            )  # so an argmax knows its indices' order
         result = self.shared(llvm.Select, condition, x, y)
         if type(x.type) is Int and x.type is not i1:
             (x_low, x_high), (y_low, y_high) = self.bounds(x), self.bounds(y)
