@@ -196,7 +196,7 @@ def _write_methods(cls: Any, own: dict[str, str]) -> None:
     """Generate straight-line code, as `dataclasses` does: ops are built and remapped by the thousand."""
     inherited = cls.operand_fields | cls.region_fields | cls.attribute_fields
     fields = {name: inherited[name] for name in getattr(cls, "__match_args__", ())} | own
-    cls.__match_args__ = tuple(fields)
+    cls.__match_args__ = tuple(fields)  # type: ignore[misc]
     cls.operand_fields = {name: kind for name, kind in fields.items() if kind in _OPERAND_CODE}
     cls.region_fields = {name: kind for name, kind in fields.items() if kind in _REGION_KINDS}
     taken = cls.operand_fields | cls.region_fields

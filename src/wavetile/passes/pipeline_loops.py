@@ -113,7 +113,7 @@ def _refusal(loop: scf.For, loads: Sequence[Op], asked: int, stages: int) -> str
         return f"num_stages is {asked}" if asked < 2 else "more stages would not fit in shared memory"
     if op := next(filter(orders_loads, loop.body.walk()), None):
         where = f" on line {op.loc.line}" if op.loc else ""
-        return f"its loads may not pass the {op.name.split('.')[-1]}{where}"
+        return f"its loads may not pass the {op.name.split('.')[-1].removeprefix('buffer_')}{where}"
     return None if loads else "it has no load whose address is known an iteration ahead"
 
 

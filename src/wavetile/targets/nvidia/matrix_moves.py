@@ -22,7 +22,7 @@ from ...lower.shared import Buffer
 
 class Matrices(NamedTuple):
     in_order: Layout  # registers by word, then by matrix, then by instruction
-    count: int  # matrices in one instruction
+    at_once: int  # matrices in one instruction
     addresses: list[Value]
     suffix: str
 
@@ -55,11 +55,11 @@ def _match(buffer: Buffer, moves: Access) -> Matrices | None:
 def load_matrices(buffer: Buffer, moves: Access) -> list[Value] | None:
     if (found := _match(buffer, moves)) is None:
         return None
-    code, words = buffer.lw.code, []
-    type = Struct((i32,) * found.count) if found.count > 1 else i32
+    code, words = buffer.lw.code, list[Value]()
+    type = Struct((i32,) * found.at_once) if found.at_once > 1 else i32
     for address in found.addresses:
         loaded = code.call(f"llvm.nvvm.ldmatrix.sync.aligned.{found.suffix}", [address], type)
-        words += code.fields(loaded) if found.count > 1 else [loaded]
+        words += code.fields(loaded) if found.at_once > 1 else [loaded]
     return Fragment(found.in_order, code.from_words(words, buffer.element)).renamed(moves.layout).regs
 
 
@@ -69,6 +69,6 @@ def store_matrices(buffer: Buffer, moves: Access, regs: list[Value]) -> bool:
     code = buffer.lw.code
     words = code.to_words(Fragment(moves.layout, regs).renamed(found.in_order).regs)
     for i, address in enumerate(found.addresses):
-        own = words[i * found.count : (i + 1) * found.count]
+        own = words[i * found.at_once : (i + 1) * found.at_once]
         code.call(f"llvm.nvvm.stmatrix.sync.aligned.{found.suffix}", [address, *own])
     return True

@@ -77,8 +77,7 @@ def split_producer(module: Module, context: Context) -> None:
     b = Builder(loc=loops[0].loc)
     for load, ring in rings.items():
         if ring.buffer is None:
-            _allocate(b, ring, module.num_warps)
-            ring.buffer.op.loc, ring.buffer.name = load.loc, load.result.name
+            _allocate(b, ring, load, module.num_warps)
     b.add(gpu.LocalBarrier())
     counts: dict[Op, Value] = {}
     _count(function.body, rings, dict.fromkeys(shared.values(), b.constant(0, i32)), counts)
@@ -124,7 +123,7 @@ def _gains(loop: scf.For, warps: int, context: Context) -> bool:
 
 def _feeds(loop: scf.For) -> dict[Op, Feed]:
     """The operands that a loop loads; or none, unless the copy engine can fetch them all."""
-    used_by, feeds = users(loop), {}
+    used_by, feeds = users(loop), dict[Op, Feed]()
 
     def only_dots_read(buffer: Value) -> bool:
         for op in used_by[buffer]:
@@ -194,9 +193,10 @@ def _writes_before(block: Block, feeds: dict[Op, Feed]) -> bool:
     return any(orders_loads(op) for outer in earlier for op in outer.walk())
 
 
-def _allocate(b: Builder, ring: Ring, warps: int) -> None:
+def _allocate(b: Builder, ring: Ring, load: Op, warps: int) -> None:
     ring.buffer, ring.signals = allocate_ring(b, ring.slot, SLOTS), allocate_ring(b, BARRIER, 2 * SLOTS)
     ring.buffer.op.attrs["wt.signalled"] = True
+    ring.buffer.op.loc, ring.buffer.name = load.loc, load.result.name
     for i in range(2 * SLOTS):
         b.add(ttng.InitBarrier(slot_of(b, ring.signals, b.constant(i, i32)), 1 if i < SLOTS else warps))
 

@@ -35,10 +35,10 @@ class Stride(NamedTuple):
 
 
 class Limit(NamedTuple):
-    """Only the elements with `index < bound + slack` are read. `index` counts up along `axis`."""
+    """Only the elements with `counter < bound + slack` are read. `counter` runs up along `axis`."""
 
     axis: int
-    index: Value
+    counter: Value
     bound: Value
     slack: int = 0
 
@@ -170,7 +170,7 @@ def _scaled(product: Op, tile: Value, by: Value, axes: Axes, facts: Facts) -> Re
     if scalar and isinstance(scalar.op, arith.ExtSI):
         scalar = scalar.op.src
     is_argument = scalar is not None and scalar.type is i32 and scalar in facts.function.body.args
-    if is_argument:  # a descriptor's parts are no arguments of the launch
+    if scalar and is_argument:  # a descriptor's parts are no arguments of the launch
         place = facts.function.arg_attrs[facts.function.body.args.index(scalar)]
         is_argument = place.get("wt.parameter", "value").startswith("value")
     if (factor is None and not is_argument) or (inner := _rectangle(tile, axes, facts)) is None:
@@ -237,7 +237,7 @@ def _coordinates(b: Builder, pointers: Value, along: int, stride: Stride, limits
         start = b.constant(0, i32)
         for limit in limits:
             if limit.axis == axis:
-                index = with_constant(arith.SubI, wide(corner(limit.index)), limit.slack)
+                index = with_constant(arith.SubI, wide(corner(limit.counter)), limit.slack)
                 bound = b(arith.MaxSI(wide(corner(limit.bound)), index))
                 live = with_constant(arith.MinUI, b(arith.SubI(bound, index)), ROW_MAP_EXTENT)
                 skipped = b(arith.SubI(b.constant(ROW_MAP_EXTENT, i32), b(arith.TruncI(live, type=i32))))
