@@ -113,6 +113,7 @@ def test_tuples_and_descriptors():
         (lambda k: k[(1,)](X, X, 2.0, 1, num_warp=4), "did you mean `num_warps`"),
         (lambda k: k[(1,)](X, X, 2.0, 1, num_warps=3), "power of 2"),
         (lambda k: k[(1,)](X, X, 2.0, 1, num_ctas=2), "not supported"),
+        (lambda k: k[(1,)](X, X, 2.0, 1, ir_override="k.ttir"), "not supported"),
         (lambda k: k[(1.5,)](X, X, 2.0, 1), "a grid is"),
         (lambda k: k[-1, 1](X, X, 2.0, 1), "a grid is"),
         (lambda k: k(X, X, 2.0, 1), "launch it as"),

@@ -27,6 +27,7 @@ from .tensors import unwrapped
 
 _UNFIT = (OutOfResources, CompileTimeAssertionFailure)  # these rule out a configuration, not the kernel
 _RESULTS_VERSION = 1
+_CONFIG_OPTIONS = ("num_warps", "num_ctas", "num_stages", "maxnreg", "ir_override")
 _type_name = functools.cache(str)  # libraries build the same keys, to fill `Autotuner.cache` themselves
 
 
@@ -53,7 +54,7 @@ class Config:
         self.pre_hook, self.ir_override = pre_hook, ir_override
 
     def all_kwargs(self) -> dict[str, Any]:
-        options = {name: getattr(self, name) for name in ("num_warps", "num_ctas", "num_stages", "maxnreg")}
+        options = {name: getattr(self, name) for name in _CONFIG_OPTIONS}
         return self.kwargs | {name: value for name, value in options.items() if value is not None}
 
     def __repr__(self) -> str:

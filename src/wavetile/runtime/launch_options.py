@@ -17,7 +17,7 @@ Grid = tuple[int, int, int]
 
 # Triton's options that steer parts of its compiler that we do not have. None changes what a kernel means.
 _IGNORED = frozenset(
-    {"cluster_dims", "extern_libs", "instrumentation_mode", "ir_override", "launch_pdl", "ptx_options"}
+    {"cluster_dims", "extern_libs", "instrumentation_mode", "launch_pdl", "ptx_options"}
     | {"num_buffers_warp_spec", "num_consumer_groups", "reg_dec_producer", "reg_inc_consumer"}
     | {"ptx_version", "sanitize_overflow", "schedule_hint", "instruction_sched_variant", "enable_reflect_ftz"}
 )
@@ -28,6 +28,8 @@ def parse_options(kernel: str, keywords: Mapping[str, Any]) -> Options:
     given = {name: constant(value) for name, value in keywords.items() if value is not None}
     if given.pop("num_ctas", 1) != 1:
         raise LaunchError("clusters of several blocks (`num_ctas` above 1) are not supported")
+    if "ir_override" in given:
+        raise LaunchError("`ir_override` is not supported; launch the file itself, with `wavetile.compile`")
     if given.pop("launch_cooperative_grid", False) or settings.binding_hints():
         given["binding_hints"] = True  # programs that wait for each other must not share a block
     if settings.sanitize():
@@ -39,7 +41,7 @@ def parse_options(kernel: str, keywords: Mapping[str, Any]) -> Options:
         given["debug"] = True
 
     for name in keywords:
-        if name not in (*Options._fields, *_IGNORED, "num_ctas", "launch_cooperative_grid"):
+        if name not in (*Options._fields, *_IGNORED, "ir_override", "num_ctas", "launch_cooperative_grid"):
             import difflib
 
             close = difflib.get_close_matches(name, Options._fields, 1)
