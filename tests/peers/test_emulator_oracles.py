@@ -125,6 +125,18 @@ def test_tuples_descriptors_and_narrow_scalars_are_passed_as_triton_lays_them_ou
     assert caught.value.program == (2, 0, 0)
 
 
+def test_a_kernel_can_be_collected_after_the_driver_has_gone():
+    @triton.jit
+    def put(out):
+        tl.store(out, 7)
+
+    out = torch.zeros(1)
+    with real_triton.install():
+        compiled = put[(1,)](out)
+    compiled.__del__()  # raises if it has to look for a driver
+    assert out.item() == 7
+
+
 @triton.jit
 def _scaled_dot(a, a_scale, b, b_scale, out, N: tl.constexpr, K: tl.constexpr):
     n, k, pairs, blocks = tl.arange(0, N), tl.arange(0, K), tl.arange(0, K // 2), tl.arange(0, K // 32)

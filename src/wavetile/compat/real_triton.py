@@ -57,7 +57,7 @@ def _flattened(name: str, type: Any, value: Any) -> Iterator[tuple[str, str, Any
 
 
 class _Launcher:
-    """Triton makes one for each kernel that it loads, and calls it for each launch."""
+    """One kernel of Triton's, loaded. Triton calls it for each launch."""
 
     def __init__(self, source: Any, metadata: Any) -> None:
         from triton.runtime.cache import get_cache_manager
@@ -105,7 +105,13 @@ class _Launcher:
 class _Driver:
     """Each target is a device of its own, because Triton keeps its compiled kernels by device."""
 
-    launcher_cls = _Launcher
+    def __init__(self) -> None:
+        self.launchers: dict[str, _Launcher] = {}
+
+    def launcher_cls(self, source: Any, metadata: Any) -> _Launcher:
+        if metadata.hash not in self.launchers:
+            self.launchers[metadata.hash] = _Launcher(source, metadata)
+        return self.launchers[metadata.hash]
 
     @property
     def utils(self) -> _Driver:
@@ -137,11 +143,12 @@ class _Driver:
         return _tie
 
     def load_binary(self, name: str, code: bytes, shared: int, device: int) -> tuple[Any, ...]:
-        """A module, a function, registers, spills, and the most threads that a block may have."""
-        return name, name, 0, 0, 1024
+        """A module, a function, registers, spills, and the most threads that a block may have.
 
-    def unload_module(self, module: Any) -> None:
-        pass
+        There is no module, because Triton would unload it through whichever driver is active when the kernel
+        is collected, and by then we may be gone. The price is that it asks again at each launch.
+        """
+        return None, name, 0, 0, 1024
 
 
 def _tie(launch: Callable[[], Any], quantiles: Sequence[float] | None = None, **_: Any) -> Any:
