@@ -1,4 +1,4 @@
-"""Fuzzes the IR's text: damages sample files, and checks that each gives IR or an error with a place.
+"""Fuzzes the IR's text: damaged samples and invented ops must each give IR, or an error with a place.
 
     python -m tools.fuzz_parser [--cases N] [--seed S] [--compile TARGET] [FILE...]
 
@@ -19,6 +19,7 @@ import wavetile
 from wavetile.ir import to_text
 from wavetile.ir.core import OPS
 from wavetile.ir.parser import read
+from wavetile.ir.syntax import fields_of
 
 SAMPLES = sorted((Path(__file__).parents[1] / "tests" / "ir" / "samples").glob("*.mlir"))
 
@@ -68,6 +69,45 @@ def damaged(rng: random.Random, text: str) -> str:
     return text
 
 
+_TYPES = [
+    *("i1", "i32", "i64", "f32", "index", "!tt.ptr<f32>", "!llvm.ptr<1>", "!llvm.struct<(i32)>"),
+    *("vector<2xi32>", "!ttg.async.token", "!tt.tensordesc<2x2xf32>", "!tt.ptr<tensor<2xf32>>"),
+    *(f"tensor<{shape}{element}>" for shape in ("", "0x", "2x", "2x2x") for element in ("i32", "f32")),
+    *(f"tensor<2x2x{element}, #b>" for element in ("i1", "i8", "i32", "f32", "!tt.ptr<f32>")),
+    *("tensor<2x2xi8, #ttg.dot_op<{opIdx = 0, parent = #b}>>", "tensor<2xf32, #s>"),
+    *(f"!ttg.memdesc<{shape}xf32, #s, #ttg.shared_memory>" for shape in ("2", "2x2", "3x2x2")),
+]
+_FIELDS = {"int": ["0", "1", "2", "-1", "99"], "bool": ["true", "false"], "str": ['"base"', "1", "4"]}
+_LISTS = ["array<i32>", "array<i32: 0>", "array<i32: 1>", "array<i32: 1, 0>", "[-1, 7]", "1.5"]
+
+
+def invented(rng: random.Random) -> str:
+    """Any op at all, in the generic form, with the right number of operands but of any types."""
+    name = rng.choice(sorted(OPS))
+    cls, few = OPS[name], rng.sample(_TYPES, rng.randint(1, 3))
+    count = sum(kind == "Value" or rng.randrange(2) for kind in cls.operand_fields.values())
+    operands, results = rng.choices(few, k=count), rng.choices(few, k=rng.choice([0, 1, 1, 1, 2]))
+    fields = [
+        f"{field.key.name} = {rng.choice(_FIELDS.get(field.annotation.split()[0], _LISTS))}"
+        for field in fields_of(cls).values()
+        if not field.is_operand
+    ]
+    ends = ["", "scf.yield", "tt.reduce.return %y : i32"]
+    regions = ", ".join(f"{{ ^b(%y: i32): {rng.choice(ends)} }}" for _ in cls.region_fields)
+    return f"""
+#b = #ttg.blocked<{{sizePerThread = [1, 1], threadsPerWarp = [8, 4], warpsPerCTA = [1, 1], order = [1, 0]}}>
+#s = #ttg.swizzled_shared<{{vec = 1, perPhase = 1, maxPhase = 1, order = [1, 0]}}>
+tt.func @f({", ".join(f"%x{i}: {type}" for i, type in enumerate(operands))}) {{
+  "{name}"({", ".join(f"%x{i}" for i in range(count))}) ({regions}) {{{", ".join(fields)}}}
+    : ({", ".join(operands)}) -> ({", ".join(results)})
+  tt.return
+}}"""
+
+
+def random_text(rng: random.Random, samples: list[str]) -> str:
+    return invented(rng) if rng.random() < 0.5 else damaged(rng, rng.choice(samples))
+
+
 def check(text: str, target: str | None = None) -> str:
     """What became of `text`. Raises if that is anything but IR or an error with a place."""
     module, errors = read(text, "<fuzz>", allow_unregistered=True)
@@ -105,7 +145,7 @@ def main() -> None:
     outcomes, places = Counter(), set()
     for seed in range(args.seed, args.seed + args.cases):
         rng = random.Random(seed)
-        text = damaged(rng, rng.choice(texts))
+        text = random_text(rng, texts)
         (folder / "latest.mlir").write_text(text)  # in case the process dies
         try:
             outcomes[check(text, args.compile)] += 1

@@ -155,5 +155,5 @@ def test_floats_agree_with_numpy(name):
 
 def test_damaged_text_gives_ir_or_an_error_with_a_place():
     texts, rng = [path.read_text() for path in fuzz_parser.SAMPLES], random.Random(0)
-    outcomes = [fuzz_parser.check(fuzz_parser.damaged(rng, rng.choice(texts))) for _ in range(300)]
+    outcomes = [fuzz_parser.check(fuzz_parser.random_text(rng, texts)) for _ in range(500)]
     assert min(outcomes.count("read"), outcomes.count("refused")) > 30

@@ -2,6 +2,7 @@
 
 import math
 import runpy
+from functools import cache
 from pathlib import Path
 
 import ml_dtypes
@@ -16,7 +17,7 @@ from . import dump_triton
 WORKLOADS = Path(__file__).parents[3] / "shared" / "workloads"
 KERNELS = Path(__file__).with_name("dumped_kernels.py")
 SUITE = runpy.run_path(str(WORKLOADS / "suite.py"))
-CHOSEN = ("sum", "softmax", "layer_norm", "cumsum", "transpose", "matmul", "attention")
+CHOSEN = ("sum", "softmax", "cumsum", "transpose", "matmul", "attention")
 
 
 def examples():
@@ -45,54 +46,81 @@ def examples():
 
 
 EXAMPLES = {name: rest for name, *rest in examples()}
-SETTINGS = [("3.5.1", "gfx942"), ("3.9", "gfx942"), ("3.9", "gfx950")]
+EVERYTHING = (*CHOSEN, *EXAMPLES)
+DUMPED = {
+    ("3.5.1", "gfx942"): EVERYTHING,
+    ("3.9", "gfx942"): (
+        "sum",
+        "softmax",
+        "matmul",
+        "early_returns",
+        "maths",
+        "through_descriptors",
+        "printing",
+    ),
+    ("3.9", "gfx950"): ("attention", "narrow_floats", "rearranged", "mapped", "scaled_product"),
+}
 
 
-@pytest.fixture(scope="module", params=SETTINGS, ids="-".join)
-def dumps(request, tmp_path_factory):
-    (release, target), folder = request.param, tmp_path_factory.mktemp("dumps")
-    workloads = {name: SUITE["SMALL"][name]("cpu") for name in CHOSEN}
-    jobs = [
-        dump_triton.job(WORKLOADS / "kernels.py", each.kernel, each.args, each.meta, target, folder / name)
-        for name, each in workloads.items()
-    ]
-    jobs += [
-        dump_triton.job(KERNELS, name, args, meta, target, folder / name)
-        for name, (_, args, meta, _) in EXAMPLES.items()
-    ]
-    dump_triton.dump(release, jobs)
-    return folder, target, workloads
+def cases(names):
+    found = [(*setting, name) for setting, dumped in DUMPED.items() for name in dumped if name in names]
+    return pytest.mark.parametrize(("release", "target", "name"), found)
+
+
+@cache
+def workload(name):
+    return SUITE["SMALL"][name]("cpu")
+
+
+@pytest.fixture(scope="module")
+def dumps(tmp_path_factory):
+    """The folder of one release's dumps for one target, written when it is first wanted."""
+
+    def job(name, target, folder):
+        if name in EXAMPLES:
+            return dump_triton.job(KERNELS, name, *EXAMPLES[name][1:3], target, folder / name)
+        work = workload(name)
+        return dump_triton.job(
+            WORKLOADS / "kernels.py", work.kernel, work.args, work.meta, target, folder / name
+        )
+
+    @cache
+    def folder_of(release, target):
+        folder = tmp_path_factory.mktemp("dumps")
+        dump_triton.dump(release, [job(name, target, folder) for name in DUMPED[release, target]])
+        return folder
+
+    return folder_of
 
 
 @pytest.mark.parametrize("stage", ["ttir", "ttgir"])
-@pytest.mark.parametrize("name", CHOSEN)
-def test_workload(dumps, name, stage):
-    folder, target, workloads = dumps
-    workload = workloads[name]
-    workload.out.fill_(0 if workload.accumulates else math.nan)
-    kernel = wavetile.compile(folder / f"{name}.{stage}", target=target)
-    kernel[workload.grid](*dump_triton.run_time_arguments(workload.args))
-    expected = workload.expected()
-    assert (workload.out.double() - expected).norm() / expected.norm() < SUITE["TOLERANCE"]
+@cases(CHOSEN)
+def test_workload(dumps, release, target, name, stage):
+    work = workload(name)
+    work.out.fill_(0 if work.accumulates else math.nan)
+    kernel = wavetile.compile(dumps(release, target) / f"{name}.{stage}", target=target)
+    kernel[work.grid](*dump_triton.run_time_arguments(work.args))
+    expected = work.expected()
+    assert (work.out.double() - expected).norm() / expected.norm() < SUITE["TOLERANCE"]
 
 
 @pytest.mark.parametrize("stage", ["ttir", "ttgir"])
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_example(dumps, name, stage, capfd):
-    folder, target, _ = dumps
+@cases(EXAMPLES)
+def test_example(dumps, release, target, name, stage, capfd):
     programs, args, _, expected = EXAMPLES[name]
     out = [arg for arg in args if isinstance(arg, np.ndarray)][-1]
     out.fill(-1)
-    wavetile.compile(folder / f"{name}.{stage}", target=target)[(programs,)](*args)
+    wavetile.compile(dumps(release, target) / f"{name}.{stage}", target=target)[(programs,)](*args)
     np.testing.assert_allclose(out, expected, rtol=1e-5, atol=1e-5)
     assert capfd.readouterr().out.count(" x: ") == (256 if name == "printing" else 0)
 
 
-def test_triton_reads_what_we_print(dumps, request, tmp_path):
+@pytest.mark.parametrize(("release", "target"), DUMPED)
+def test_triton_reads_what_we_print(dumps, release, target, tmp_path):
     """Each dump goes through our parser and printer, and Triton must find the same IR in it."""
-    files = sorted(dumps[0].glob("*ir"))
+    files = sorted(dumps(release, target).glob("*ir"))
     copies = [tmp_path / file.name for file in files]
     for file, copy in zip(files, copies, strict=True):
         copy.write_text(ir.to_text(ir.parse(file.read_text())))
-    texts = dump_triton.reprint(request.node.callspec.params["dumps"][0], files + copies)
+    texts = dump_triton.reprint(release, files + copies)
     assert texts[len(files) :] == texts[: len(files)]

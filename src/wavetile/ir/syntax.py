@@ -18,9 +18,11 @@ A class may say more about how a field is written, in `keys = {field: Key(...)}`
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, cast
+
+from .core import Op
 
 
 class Key(NamedTuple):
@@ -87,8 +89,16 @@ _DIRECTIVE = re.compile(
 )
 
 
-@cache
-def fields_of(cls: Any) -> dict[str, Field]:
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _remembered(function: Function) -> Function:
+    """`cache`, but keeping the signature: mypy doubts that the class of an op can be hashed."""
+    return cast(Function, cache(function))
+
+
+@_remembered
+def fields_of(cls: type[Op]) -> dict[str, Field]:
     """The operands and attributes of an op."""
     fields = {}
     for name, annotation in (cls.operand_fields | cls.attribute_fields).items():
@@ -99,8 +109,8 @@ def fields_of(cls: Any) -> dict[str, Field]:
     return fields
 
 
-@cache
-def template(cls: Any, syntax: str | None) -> tuple[Part, ...] | None:
+@_remembered
+def template(cls: type[Op], syntax: str | None) -> tuple[Part, ...] | None:
     """The parts of `syntax`. None if it cannot express the op, which a family's syntax may not."""
     if syntax is None:
         return None

@@ -230,7 +230,10 @@ def _check_elementwise(op: Op) -> None:
 
 
 def _check_inferred(op: Op) -> None:
-    inferred = op.infer()
+    try:
+        inferred = op.infer()
+    except (AttributeError, LookupError):  # `infer` is on the builder's fast path, and checks nothing
+        raise op.error("has operands or attributes from which no result follows") from None
     if inferred is None:
         return
     types = [inferred] if isinstance(inferred, Type) else inferred

@@ -70,6 +70,9 @@ class UnrealizedCast(Op):
     def infer(self) -> None:
         return None
 
+    def verify(self) -> None:
+        require(self, self.results, "needs a result")
+
 
 @op()
 class Unregistered(Op):

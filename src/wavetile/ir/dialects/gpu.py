@@ -15,6 +15,9 @@ class Module(Op):
     body: Block
     symbol: str
 
+    def verify(self) -> None:
+        require(self, not self.body.args, "takes no arguments")
+
 
 @op("gpu.func")
 class Func(Op):

@@ -8,7 +8,7 @@ from ...checks import ends_in, have_types, holds, require
 from ...core import Block, Op, Value, op
 from ...syntax import Key, Keys, choices
 from ...types import Float, Int, Pointer, Type
-from ..arith import Binary, Cast, IntBinary, Unary, Uniform
+from ..arith import Binary, Cast, Unary, Uniform
 
 _ARROW = "$src attr-dict : type($src) -> type($result)"
 
@@ -59,7 +59,7 @@ class FpToFp(Cast):
 
 
 @op("tt.mulhiui")
-class MulHiUI(IntBinary):
+class MulHiUI(Binary):
     takes = Int
 
 
