@@ -107,3 +107,22 @@ def test_an_a_that_a_loop_never_changes_is_not_left_in_registers():
     text = reused_product.compile(HALVES, HALVES, HALVES, 4, target="sm_90").asm["ttgir"]
     dots = [line for line in text.splitlines() if '"ttng.warp_group_dot"' in line]
     assert [": (tensor" in line for line in dots] == [False, False, True]
+
+
+@wavetile.jit
+def tall(a, b, c, n):
+    row, col, depth = tl.arange(0, 256)[:, None], tl.arange(0, 128)[None, :], tl.arange(0, 64)
+    for tile in range(n):
+        acc = tl.zeros((256, 128), tl.float32)
+        for k in range(n):
+            acc += tl.dot(
+                tl.load(a + k * 64 + row * 256 + depth), tl.load(b + (k * 64 + depth[:, None]) * 128 + col)
+            )
+        tl.store(c + tile * 32768 + row * 128 + col, acc)
+
+
+@pytest.mark.parametrize(("binding", "warps", "stages"), [(False, 8, 4), (True, 4, 2)])
+def test_hints_that_would_spill_or_stall_are_improved_unless_they_bind(binding, warps, stages):
+    compiled = tall.compile(HALVES, HALVES, HALVES, 3, target="sm_90", num_stages=2, binding_hints=binding)
+    assert compiled.binary.num_warps == warps
+    assert f"memdesc<{stages}x256x64xf16" in compiled.asm["ttgir"]

@@ -29,6 +29,7 @@ class Target(Protocol):
     shared_bytes: int  # the most that a block can have
     banks: Banks
     default_stages: int
+    thread_registers: int = 512  # the most that one thread can have
     line_bytes: int = 0  # of a request to memory, where the number of requests is what limits a matmul
     has_buffer_ops: bool  # accesses by scalar base and 32-bit offset, masked for free
     async_copy_bytes: tuple[int, ...]  # the widths at which a thread can copy straight to shared memory

@@ -39,6 +39,7 @@ from ..passes.place_barriers import place_barriers
 from ..passes.simplify import simplify
 from ..passes.specialize import ask, specialize
 from ..passes.split_pointers import split_pointers
+from ..passes.spread_accumulators import spread_accumulators
 from . import get_target
 from .backend import Backend, Pass
 
@@ -56,6 +57,7 @@ BEFORE_LAYOUTS = (
     Pass(simplify),
     Pass(deepen_dots, optional=True),
     Pass(choose_warps, optional=True),
+    Pass(spread_accumulators, optional=True),
     Pass(assign_layouts),
     Pass(defer_reductions, optional=True),
     Pass(simplify),

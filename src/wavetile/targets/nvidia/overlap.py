@@ -21,6 +21,7 @@ from ...ir.dialects import arith, scf, tt, ttg, ttng
 from ...ir.rewrite import has_effects, remove_dead, replace_uses, users
 from ...ir.types import MemDesc, Tile
 from ...passes.lookahead import carry, free_values
+from ...passes.pipeline_loops import stages_of
 from .warp_groups import (
     is_warp_group_dot,
     may_outlive_iteration,
@@ -28,6 +29,8 @@ from .warp_groups import (
     registers,
     tile_registers,
 )
+
+PERSISTENT_STAGES = 4  # a block that loops over tiles has its core to itself, so none hides its waits
 
 
 def _dots(loop: scf.For) -> list[Op]:
@@ -65,14 +68,27 @@ def is_worth_rotating(loop: scf.For, num_warps: int) -> bool:
 
 
 def plan_overlap(module: Module, context: Context) -> None:
-    """Tell the pipeliner when to start each loop's copies."""
-    for loop in module.walk():
-        if isinstance(loop, scf.For) and (dots := _dots(loop)):
-            only_add = all(
-                readable_buffer(dot.operands[0]) and _accumulator(loop, dot) is dot.operands[2]
-                for dot in dots
+    """Tell the pipeliner when to start each loop's copies, and for some loops how far ahead."""
+    loops = [op for op in module.walk() if isinstance(op, scf.For)]
+    nested = {inner for loop in loops for inner in loop.body.ops}
+    for loop in loops:
+        if not (dots := _dots(loop)):
+            continue
+        only_add = all(
+            readable_buffer(d.operands[0]) and _accumulator(loop, d) is d.operands[2] for d in dots
+        )
+        loop.attrs["wt.copy_late" if only_add else "wt.copy_after_dot"] = True
+        asked = stages_of(loop, context)[0]
+        if (
+            only_add
+            and loop in nested
+            and 1 < asked < PERSISTENT_STAGES
+            and not context.options.binding_hints
+        ):
+            loop.attrs["tt.num_stages"] = PERSISTENT_STAGES
+            context.note(
+                "hint", loop.loc, f"up to {PERSISTENT_STAGES} stages, since a loop over tiles holds it"
             )
-            loop.attrs["wt.copy_late" if only_add else "wt.copy_after_dot"] = True
 
 
 def rotate_dots(module: Module, context: Context) -> None:

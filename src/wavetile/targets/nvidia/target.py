@@ -49,6 +49,7 @@ class Nvidia(Backend):
     default_stages = 3
     has_buffer_ops = False
     line_bytes = 128
+    thread_registers = 255
     async_copy_bytes = (4, 8, 16)
     lowering = NvidiaLowering
     tile_passes = (
