@@ -96,6 +96,40 @@ def test_a_hint_on_pointers_outlives_their_split():
 
 
 @wavetile.jit
+def hinted_by_statement(x, table, out):
+    rows, cols = tl.arange(0, 32)[:, None], tl.arange(0, 64)[None, :]
+    stride = tl.load(table + 1)
+    pointers = x + tl.load(table) + rows * stride + cols
+    sums = tl.zeros((32, 64), tl.int32)
+    for _ in range(tl.load(table + 2)):
+        tl.multiple_of(pointers, [16, 16])
+        sums += tl.load(pointers)
+        pointers += 32 * stride
+    tl.store(out + rows * 64 + cols, sums)
+
+
+def test_a_hint_on_a_line_of_its_own_marks_a_carried_tile():
+    x, out = np.arange(96 * 72, dtype=np.int32).reshape(96, 72), np.zeros((32, 64), np.int32)
+    compiled = hinted_by_statement[(1,)](x, np.array([4, 72, 3], np.int32), out)
+    assert_array_equal(out, x[:, 4:68].reshape(3, 32, 64).sum(0))
+    assert sum(note.details.get("vector_bits") == 128 for note in compiled.binary.notes) == 2
+
+
+@wavetile.jit
+def hinted_in_a_branch(x, out, start):
+    if start % 4 == 0:
+        tl.multiple_of(start, 4)
+    i = tl.arange(0, 1024)
+    tl.store(out + i, tl.load(x + start + i))
+
+
+def test_a_hint_in_a_branch_stays_there():
+    x, out = np.arange(2048, dtype=np.int32), np.zeros(1024, np.int32)
+    assert narrowest(hinted_in_a_branch[(1,)](x, out, 3)) == 32
+    assert_array_equal(out, x[3:1027])
+
+
+@wavetile.jit
 def copy_block(source, target):
     target.store([0, 0], source.load([0, 0]))
 

@@ -125,10 +125,15 @@ class Statements(Expressions):
         pass
 
     def on_Expr(self, node: ast.Expr) -> None:
-        if isinstance(node.value, ast.Call):
-            self.on_Call(node.value, discarded=True)
-        else:
+        if not isinstance(node.value, ast.Call):
             self.evaluate(node.value)
+            return
+        result = self.on_Call(node.value, discarded=True)
+        if isinstance(result, tensor) and (original := self.builder.hinted.get(result.handle)):
+            # `tl.multiple_of(x, 16)` on a line of its own means `x = tl.multiple_of(x, 16)`.
+            for name, value in list(self.variables.items()):
+                if isinstance(value, tensor) and value.handle is original:
+                    self.variables[name] = value.with_handle(result.handle)
 
     def on_Assert(self, node: ast.Assert) -> None:
         test, message = self.evaluate(node.test), self.evaluate(node.msg)

@@ -30,6 +30,7 @@ class KernelBuilder(Builder):
         self.call = call  # calls a `jit` function or a Python one, given its arguments
         self.depth = 0  # of inlined calls
         self.elementwise_only = False  # the library may not reduce, because layouts are fixed already
+        self.hinted: dict[Value, Value] = {}  # each copy that carries a hint, and its original
         self._spent = 0
 
     @property

@@ -41,7 +41,9 @@ def _hint(name: str, attribute: str, x: Any, values: Any, check: Callable[..., t
                 builder().add(tt.Assert(holds.handle, f"tl.{name}(..., {values}) is false"))
     source = x.handle.op
     if source is None or len(source.results) > 1 or source not in builder().ops:
-        x = x + 0  # the promise holds from here on only, and needs an op of its own to stand on
+        # The promise holds from here on only, and needs an op of its own to stand on.
+        original, x = x, x + 0
+        builder().hinted[x.handle] = original.handle
     # The analysis counts in powers of two, and a multiple of 24 is a multiple of 8.
     x.handle.op.attrs[attribute] = tuple(amount & -amount for amount in amounts)
     return x
