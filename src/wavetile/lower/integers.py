@@ -33,6 +33,7 @@ class Arithmetic(Code):
         super().__init__(fold)
         self._bounds: dict[Value, Bounds] = {}
         self._ones: dict[Value, int] = {}
+        self._choices: dict[Value, tuple[Value, Bounds]] = {}  # see `_near`
 
     # What is known.
 
@@ -233,22 +234,21 @@ class Arithmetic(Code):
         y = self.like(y, x.type)
         if self.fold and type(x.type) is Int and x.type is not i1:
             answer = _compare(predicate, self.bounds(x), self.bounds(y))
-            if answer is None and (parts := self._around_root(x, y)):
-                answer = _compare(predicate, self.bounds(parts[1]), self.bounds(parts[2]))
+            if answer is None and predicate[0] != "u":
+                (root, past), (other, other_past) = self._near(x), self._near(y)
+                answer = _compare(predicate, past, other_past) if root is other else None
             if answer is not None:
                 return self.constant(answer, i1)
         if self.fold and x.type is i1 and predicate in ("eq", "ne"):
             return self.xor(self.xor(x, y), predicate == "eq")
         return self.shared(llvm.ICmp, predicate, x, y)
 
-    def _around_root(self, x: Value, y: Value) -> tuple[Value, Value, Value] | None:
-        """A root that both are sums of, and what each adds; if no part is negative, so that nothing wraps."""
-        (root, *first), (other, *second) = (z.op.operands if type(z.op) is _ADD else [z] for z in (x, y))
-        if root is not other:
-            return None
-        zero = self.constant(0, x.type)
-        parts = root, first[0] if first else zero, second[0] if second else zero
-        return parts if all(self.bounds(each)[0] >= 0 for each in (x, y, *parts)) else None
+    def _near(self, value: Value) -> tuple[Value, Bounds]:
+        """A root, and how far past it `value` lies, with no wrapping. That orders an argmax's indices."""
+        root, constant = self.split(value)
+        if root and constant and self._cannot_wrap(root, constant):
+            return root, (constant, constant)
+        return self._choices.get(value, (value, (0, 0)))
 
     def fcmp(self, predicate: str, x: Value, y: Value | float) -> Value:
         return self.shared(llvm.FCmp, predicate, x, self.like(y, x.type))
@@ -263,14 +263,13 @@ class Arithmetic(Code):
             if number(y) == 1:
                 return self.or_(x, self.xor(condition, 1))
             return self.xor(y, self.and_(condition, self.xor(x, y)))
-        if self.fold and type(x.type) is Int and (parts := self._around_root(x, y)):
-            return self.add(
-                parts[0], self.select(condition, *parts[1:])
-            )  # so an argmax knows its indices' order
         result = self.shared(llvm.Select, condition, x, y)
         if type(x.type) is Int and x.type is not i1:
             (x_low, x_high), (y_low, y_high) = self.bounds(x), self.bounds(y)
             self.bounded(result, min(x_low, y_low), max(x_high, y_high))
+            (root, past), (other, other_past) = self._near(x), self._near(y)
+            if root is other:
+                self._choices[result] = root, (min(past + other_past), max(past + other_past))
         return result
 
     def both(self, first: Value | None, second: Value | None) -> Value | None:

@@ -37,19 +37,26 @@ def supplying(reader: Layout, element_bits: int) -> Layout | None:
     )
 
 
+def _reading(reader: Layout, shared: SharedLayout, element_bits: int) -> Access:
+    """How gfx950 reads: by transposing, if plain reads would be narrow and the layouts allow it."""
+    plain = access(reader, shared, element_bits)
+    if plain.width < _TRANSPOSED_BYTES and (supplier := supplying(reader, element_bits)):
+        reads = access(supplier, shared, element_bits, _TRANSPOSED_BYTES)
+        if reads.width == _TRANSPOSED_BYTES and reads.in_order is supplier:
+            return reads
+    return plain
+
+
 def read_transposed(lw: Lowering, op: Op, memory: Buffer, moves: Access) -> list[Value] | None:
-    bits = memory.element.bits
-    supplier = supplying(moves.layout, bits)
-    if supplier is None or moves.width >= _TRANSPOSED_BYTES:
-        return None
-    reads = memory.access(supplier, _TRANSPOSED_BYTES)
-    count = len(reads.vector)
-    if reads.width < _TRANSPOSED_BYTES or reads.vector + reads.steps != supplier.reg:
+    bits, banks = memory.element.bits, lw.context.target.banks
+    reads = _reading(moves.layout, memory.shared, bits)
+    is_whole = memory.access(reads.layout, reads.width).width == reads.width  # a slice may cut its vectors
+    if reads.layout is moves.layout or not is_whole or reads.ways(banks, False) > moves.ways(banks, False):
         return None
     note_access(lw, op, reads, write=False)
     code, regs = lw.code, []
     type = Vector(4, memory.element) if bits == 16 else Vector(2, i32)
-    for address in memory.addresses(supplier.thread, gf2.span(supplier.reg[count:])):
+    for address in memory.addresses(reads.layout.thread, gf2.span(reads.steps)):
         loaded = code.call(f"llvm.amdgcn.ds.read.tr{bits}.b64", [address], type)
         regs += code.from_words(code.unpack(code.bitcast(loaded, Vector(2, i32))), memory.element)
     return regs
@@ -66,9 +73,7 @@ def memory_order(readers: tuple[Layout, ...], axis: int, element_bits: int, bank
     spaces: list[gf2.Space] = []
     steps: set[int] = set()
     for reader in readers:
-        moves = access(reader, shared, element_bits)
-        if moves.width < _TRANSPOSED_BYTES and (supplier := supplying(reader, element_bits)):
-            moves = access(supplier, shared, element_bits, _TRANSPOSED_BYTES)
+        moves = _reading(reader, shared, element_bits)
         phase = [gf2.apply(moves.layout.lane, lane) for lane in moves.phase_lanes(banks, write=False)]
         spaces.append(gf2.Space(plain[:in_chunk] + phase))
         steps.update(moves.steps)
@@ -87,24 +92,28 @@ def memory_order(readers: tuple[Layout, ...], axis: int, element_bits: int, bank
 def in_memory_order(
     writer: Layout, readers: tuple[Layout, ...], element_bits: int, banks: Banks
 ) -> SharedLayout | None:
-    """gfx950's LDS layout for a tile that was loaded in whole chunks."""
-    axis = writer.order()[0]
-    if writer.contiguous(axis) * element_bits < 8 * CHUNK:
-        return None
-    return memory_order(readers, axis, element_bits, banks)
+    """gfx950's LDS layout for a tile, unless that would make its accesses narrow or in conflict."""
+    shared = memory_order(readers, writer.order()[0], element_bits, banks)
+    writes = access(writer, shared, element_bits)
+    is_copied = fills_in_order(writer, shared, 8 * CHUNK // element_bits)
+    ways = [writes.ways(banks, write=True)]
+    ways += [_reading(reader, shared, element_bits).ways(banks, write=False) for reader in readers]
+    return shared if is_copied or (writes.width >= _TRANSPOSED_BYTES and max(ways) == 1) else None
 
 
 def in_chunks(own: Blocked, reader: Layout, element_bits: int, banks: Banks) -> Encoding:
     """gfx950's encoding for a load: if it can be, that in which each wave fills its LDS in order."""
-    writer = own.layout(reader.shape).compact()
-    shared = in_memory_order(writer, (reader,), element_bits, banks)
-    if shared is None or writer.copy_mask():
+    writer, axis = own.layout(reader.shape).compact(), own.order[0]
+    if writer.contiguous(axis) * element_bits < 8 * CHUNK or writer.copy_mask():
         return own
-    bases, lanes = shared.bases, gf2.log2(8 * CHUNK // element_bits)
+    bases, lanes = (
+        memory_order((reader,), axis, element_bits, banks).bases,
+        gf2.log2(8 * CHUNK // element_bits),
+    )
     warps = lanes + len(writer.lane)
     rest = warps + len(writer.warp)
     return Linear.of(
-        Layout(shared.shape, bases[:lanes] + bases[rest:], bases[lanes:warps], bases[warps:rest])
+        Layout(reader.shape, bases[:lanes] + bases[rest:], bases[lanes:warps], bases[warps:rest])
     )
 
 
