@@ -212,7 +212,19 @@ def high_product(lw: Lowering, op: tt.MulHiUI) -> list[Value]:
 
 @rule(arith.CmpI)
 def compare_integers(lw: Lowering, op: arith.CmpI) -> list[Value]:
-    return each(lw, op, lambda x, y: lw.code.icmp(op.predicate, x, y))
+    code = lw.code
+
+    def by_distance(x: Value, y: Value) -> Value:
+        """`root + 3 == y` is `y - root == 3`, so one register serves all of a thread's indices."""
+        root, constant = code.split(code.sub(y, x))
+        return code.icmp(op.predicate, root, -constant) if root else code.icmp(op.predicate, x, y)
+
+    if code.fold and op.predicate in ("eq", "ne") and op.lhs.type.scalar.bits >= 32:
+        sides = [{code.split(reg) for reg in lw.regs(side)} for side in op.operands]
+        roots = [{root for root, _ in side} for side in sides]
+        if any(None not in some and len(some) < len(side) for some, side in zip(roots, sides, strict=True)):
+            return each(lw, op, by_distance)
+    return each(lw, op, lambda x, y: code.icmp(op.predicate, x, y))
 
 
 @rule(arith.CmpF)
