@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import Any
 
 from ...ir import Op, Value
-from ...ir.dialects import llvm, tt, ttng
-from ...ir.types import Float, Int, Struct, TensorDesc, bf16, f16, f32, f64, i1, i16, i32
+from ...ir.dialects import llvm, scf, tt, ttng
+from ...ir.types import Float, Int, Struct, TensorDesc, Tile, bf16, f16, f32, f64, i1, i16, i32
 from ...layout import Access
 from ...lower.builder import number
 from ...lower.context import Lowering, RuleTable
@@ -20,11 +20,30 @@ from .matrix_moves import load_matrices, store_matrices
 
 rule = RuleTable()
 
+_CROWDED = 32  # registers that a thread carries round a loop
 _SHUFFLE_MODES = {"xor": "bfly", "up": "up", "down": "down", "idx": "idx"}
 _LOAD_CACHES = ("ca", "cg", "cs", "cv")
 _STORE_CACHES = ("wb", "cg", "cs", "wt")
 _FLOAT_SUMS = {f16: "noftz.f16", bf16: "noftz.bf16", f32: "f32", f64: "f64"}
 _INTEGER_ATOMICS = {"add": "add.u", "max": "max.s", "min": "min.s", "umax": "max.u", "umin": "min.u"}
+
+
+def _crowds_out_loads(op: Op) -> bool:
+    """Whether a loop carries so many registers that ptxas would run its loads one after the other.
+
+    It does that to fit another block on the multiprocessor, unless it is told that one block will do.
+    """
+    if not isinstance(op, scf.For) or any(
+        isinstance(inner, tt.Dot | ttng.WarpGroupDot) for inner in op.walk()
+    ):
+        return False
+
+    def registers(values: Sequence[Value]) -> int:
+        tiles = [value.type for value in values if isinstance(value.type, Tile)]
+        return sum(tile.layout.compact().registers * tile.element.bits for tile in tiles) // 32
+
+    loaded = [inner.result for inner in op.walk() if isinstance(inner, tt.Load)]
+    return registers(op.carried) >= _CROWDED and registers(loaded) >= _CROWDED // 2
 
 
 def constraint(type: Any) -> str:
@@ -130,6 +149,8 @@ class NvidiaLowering(Lowering):
         kernel.attrs |= {"calling_convention": "ptx_kernel", "nvvm.reqntid": threads}
         if limit := self.register_limit or self.context.options.maxnreg:
             kernel.attrs["nvvm.maxnreg"] = limit
+        elif any(map(_crowds_out_loads, self.function.walk())):
+            kernel.attrs["nvvm.minctasm"] = 1
         for arg, attrs in zip(self.function.body.args, kernel.arg_attrs, strict=True):
             if isinstance(arg.type, TensorDesc):
                 attrs |= {"byval([128 x i8])": True, "align": 64, '"nvvm.grid_constant"': True}
