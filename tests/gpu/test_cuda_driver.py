@@ -12,7 +12,7 @@ import wavetile.language as tl
 from wavetile.cli.selftest_kernels import CHECKS
 from wavetile.tools.tensor_descriptor import TensorDescriptor
 
-from ..runtime.kernels import fresh, put, scale
+from ..runtime.kernels import chain, chained, fresh, put, scale
 
 
 @pytest.fixture
@@ -40,6 +40,20 @@ def test_repeated_launches_never_take_the_wrong_code(x):
         assert torch.equal(out[:n], source[:n].float() * factor) and not out[n:].any()
     with pytest.raises(wavetile.CompilationError, match="argument `x` of `scale` is on cpu"):
         scale[(1,)](x.cpu(), out, 2.0, 256, BLOCK=256, num_warps=1)
+
+
+@pytest.mark.parametrize(("size", "num_warps", "shifts"), [(32, 1, (None, 1, 0)), (64, 4, (None, 0))])
+def test_repeated_launches_pipeline_only_while_the_storages_are_apart(size, num_warps, shifts):
+    """Feeding back, with a shift of 1, would be a race between several warps."""
+    kernel = fresh(chain)
+    for shift in shifts * 4:
+        a, b = (torch.randint(-2, 3, (count, size, size), device="cuda").half() for count in (6, 7))
+        expected = chained(a.cpu().numpy(), b.cpu().numpy(), shift)
+        out = torch.zeros_like(b) if shift is None else b[shift:]
+        compiled = kernel[(1,)](a, b, out, 6, size, num_warps=num_warps)
+        assert (out[:6].cpu().numpy() == expected).all()
+        assert ("cp.async" in compiled.asm["ptx"]) == (shift is None)
+    assert len(kernel._memo) == 2
 
 
 def test_a_graph_captures_first_and_repeated_launches(x):

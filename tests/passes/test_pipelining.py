@@ -52,7 +52,7 @@ def test_a_loop_that_writes_what_it_reads_next_stays_in_order():
         expected += a[i] @ (expected > 0)
     compiled = paged[(1,)](a, b, np.arange(3, dtype=np.int32), out, 3, True, num_stages=3)
     np.testing.assert_array_equal(out, expected)
-    assert "may not pass the store" in notes(compiled)
+    assert "may not pass the barrier" in notes(compiled)
 
 
 @wavetile.jit

@@ -25,7 +25,7 @@ from wavetile import emulator
 from wavetile.cli.selftest_kernels import CHECKS
 from wavetile.runtime import devices, hip, memo
 
-from ..runtime.kernels import fresh, put, scale
+from ..runtime.kernels import chain, chained, fresh, put, scale
 
 STREAM = 1 << 40  # too wide for an `int`
 ARGUMENT = re.compile(r"\.offset:\s+(\d+)\s+\.size:\s+(\d+)\s+\.value_kind:\s+(?!hidden)\w")
@@ -186,6 +186,25 @@ def test_equal_constants_of_other_types_are_other_kernels(card):
     for value, expected in [(0.0, np.inf)] * 3 + [(-0.0, -np.inf)]:
         bits[(1,)](out, value)
         assert out.array[0] == expected
+
+
+def test_quick_launches_compare_storages_and_not_addresses(card, monkeypatch):
+    kernel, slow = fresh(chain), []
+    monkeypatch.setattr(kernel, "_run", lambda *args, run=kernel._run: slow.append(1) or run(*args))
+    start = np.random.default_rng(0).integers(-2, 3, (3, 4, 32, 32)).astype(np.float16)
+    a, *_ = memory = card.put(start).array
+    views = [Tensor(part) for part in memory]
+    owners = [Tensor(part) for part in memory]
+    for owner, part in zip(owners, memory, strict=True):  # at the same addresses, each in its own storage
+        owner._storage = SimpleNamespace(data_ptr=owner.data_ptr, nbytes=lambda part=part: part.nbytes)
+    for _ in range(4):
+        slow.clear()
+        for tensors, is_apart in ((owners, True), (views, False)):
+            memory[2] = 0
+            compiled = kernel[(1,)](*tensors, 4, num_warps=1)
+            assert_array_equal(memory[2], chained(a, memory[1], None))
+            assert any("pipelined loads" in note.message for note in compiled.binary.notes) == is_apart
+    assert not slow
 
 
 def test_a_launch_goes_to_its_tensors_device_from_any_thread(card):

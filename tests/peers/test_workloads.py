@@ -13,6 +13,8 @@ import triton
 
 from benchmarks.workloads import load_kernels, more, suite
 
+from ..runtime.kernels import chain
+
 SHARED = Path(__file__).resolve().parents[2].parent / "shared"
 PTXAS = Path(triton.__file__).parent / "backends/nvidia/bin/ptxas"
 
@@ -53,6 +55,12 @@ def assemble(ptx, architecture, tmp_path):
     (tmp_path / "k.ptx").write_text(ptx)
     command = [PTXAS, "-v", f"-arch={architecture}", tmp_path / "k.ptx", "-o", tmp_path / "k.cubin"]
     return subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+
+@pytest.mark.parametrize(("size", "copy"), [(16, "cp.async.c"), (64, "cp.async.bulk.tensor")])
+def test_hopper_copies_ahead_of_a_loops_stores(size, copy, tmp_path):
+    ptx = chain.compile(*[torch.float16] * 3, 6, size, target="sm_90").asm["ptx"]
+    assert copy in ptx and "Performance Loss" not in assemble(ptx, "sm_90a", tmp_path)
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

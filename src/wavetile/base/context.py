@@ -8,6 +8,7 @@ from typing import Any
 from .binary import Note
 from .errors import Location
 from .options import Options
+from .questions import Pair
 from .target import Target
 
 
@@ -22,6 +23,7 @@ class Context:
     for_card: bool = False  # a GPU will load the kernel, so it needs the code object sooner than the assembly
     programs_per_block: int = 1
     spans: dict[Any, tuple[int, int]] = field(default_factory=dict)  # of sums of offsets, as the launch found
+    apart: set[Pair] = field(default_factory=set)  # the arguments whose storages it found not to overlap
     notes: list[Note] = field(default_factory=list)
     messages: list[dict[str, Any]] = field(default_factory=list)  # see Binary.messages
 

@@ -8,6 +8,7 @@ to earlier ones by position:
     ["shape", index, axis]             ["stride", index, axis]      of an argument that is a descriptor
     ["program", axis]                  ["programs", axis]
     ["counter", lower, upper, step]    [rule of `intervals.RULES`, a, b, bits of a, bits to wrap to or 0]
+    ["apart", index, index, ...]       1 if in each of these pairs of arguments the storages do not overlap
 
 Each question is about one step, and is answered by a number:
 
@@ -29,6 +30,8 @@ from .errors import CompilationError
 
 Row = tuple[Any, ...]  # a name, then integers
 Grid = tuple[int, int, int]
+Pair = tuple[int, int]  # of run-time arguments, the lower first
+Overlaps = frozenset[Pair] | None  # the arguments whose storages overlap; None if any may
 
 _VERSION = 1
 
@@ -44,8 +47,13 @@ class Questions:
         """The run-time arguments that the answers depend on. Of an address, only the low four bits count."""
         return tuple(sorted({step[1] for step in self.steps if step[0] in ("argument", "shape", "stride")}))
 
-    def answer(self, values: Sequence[int | float], grid: Grid) -> tuple[int, ...]:
-        answers = self._function(values, grid)
+    @cached_property
+    def storages(self) -> frozenset[int]:
+        """The run-time arguments whose storages a launch has to compare."""
+        return frozenset(index for step in self.steps if step[0] == "apart" for index in step[1:])
+
+    def answer(self, values: Sequence[int | float], grid: Grid, overlaps: Overlaps = None) -> tuple[int, ...]:
+        answers = self._function(values, grid, overlaps)
         if not self.is_guard:
             return answers
         if answers != tuple(row[2] if row[0] == "multiple" else 1 for row in self.questions):
@@ -66,14 +74,14 @@ class Questions:
         return Questions(steps, questions, fields["guard"])
 
     @cached_property
-    def _function(self) -> Callable[[Sequence[int | float], Grid], tuple[int, ...]]:
+    def _function(self) -> Callable[[Sequence[int | float], Grid, Overlaps], tuple[int, ...]]:
         """Straight-line Python. Only integers, and names from our own tables, get into its text."""
         lines = [
             line for n, (name, *rest) in enumerate(self.steps) for line in _step(n, name, *map(int, rest))
         ]
         answers = "".join(f"{_question(name, *map(int, rest))}, " for name, *rest in self.questions)
         scope = {**intervals.RULES, "counter": intervals.counter, "wrap": intervals.wrap, "gcd": math.gcd}
-        exec("\n    ".join(["def answer(values, grid):", *lines, f"return ({answers})"]), scope)
+        exec("\n    ".join(["def answer(values, grid, overlaps):", *lines, f"return ({answers})"]), scope)
         return scope["answer"]  # type: ignore[return-value]
 
 
@@ -100,6 +108,9 @@ def _step(n: int, name: str, *numbers: int) -> Iterator[str]:
             yield f"v{n} = (grid[{axis}] or 1,) * 2"
         case "counter", lower, upper, step:
             yield f"v{n} = counter(v{lower}, v{upper}, v{step})"
+        case "apart", *_:
+            pairs = tuple(zip(numbers[::2], numbers[1::2], strict=True))
+            yield f"v{n} = (int(overlaps is not None and overlaps.isdisjoint({pairs})),) * 2"
         case rule, a, b, bits, result_bits if rule in intervals.RULES:
             yield f"v{n} = {rule}(v{a}, v{b}, {bits})"
             if result_bits:

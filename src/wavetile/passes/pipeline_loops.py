@@ -9,7 +9,7 @@ Any other load is issued one iteration early, into registers:
         dot                                   next = load(i + 1)
                                               dot
 
-Either is right only if the loop writes no global memory, since arguments may alias.
+Either is right only for a load that no write of the loop can reach (see `analysis.aliases`).
 """
 
 from __future__ import annotations
@@ -17,9 +17,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..analysis import Facts
+from ..analysis.aliases import orders_every_load, orders_loads, unwritten
 from ..base.context import Context
 from ..ir import Block, Builder, Module, Op, Value
-from ..ir.dialects import amdg, arith, llvm, scf, tt, ttg, ttng
+from ..ir.dialects import amdg, arith, scf, tt, ttg, wt
 from ..ir.rewrite import has_effects, replace_uses, users
 from ..ir.types import Float, Int, Tile, byte_size
 from .lookahead import Lookahead, carry, free_values
@@ -30,18 +31,20 @@ from .stage_operands import LOADS
 def pipeline_loops(module: Module, context: Context) -> None:
     function = module.kernel
     blocks = [block for op in function.walk() for block in op.blocks]
-    loops = [(block, op) for block in blocks for op in block.ops if _is_candidate(op)]
+    loops = [(block, op) for block in blocks for op in block.ops if is_candidate(op)]
     if loops:
         facts = Facts(function)
         for block, loop in loops:
             _pipeline(block, loop, facts, module.num_warps, context)
 
 
-def _is_candidate(op: Op) -> bool:
+def is_candidate(op: Op) -> bool:
     """A loop with a dot of its own, or one whose author asked for stages."""
     if not isinstance(op, scf.For):
         return False
-    return "tt.num_stages" in op.attrs or any(isinstance(inner, tt.Dot) for inner in op.body.ops)
+    return "tt.num_stages" in op.attrs or any(
+        isinstance(inner, tt.Dot | tt.DotScaled) for inner in op.body.ops
+    )
 
 
 def stages_of(loop: Op, context: Context) -> tuple[int, int]:
@@ -51,19 +54,19 @@ def stages_of(loop: Op, context: Context) -> tuple[int, int]:
     return asked, asked if context.stage_limit is None else min(asked, context.stage_limit)
 
 
-def early_loads(loop: scf.For, context: Context) -> list[Op]:
+def early_loads(loop: scf.For, facts: Facts, context: Context) -> list[Op]:
     """The loads that pipelining will start ahead of their iteration."""
-    loads = _independent_loads(loop) if _is_candidate(loop) else []
-    return [] if _refusal(loop, loads, *stages_of(loop, context)) else loads
+    may_pipeline = is_candidate(loop) and stages_of(loop, context)[1] > 1
+    return _independent_loads(loop, facts, context) if may_pipeline else []
 
 
 def _pipeline(block: Block, loop: Op, facts: Facts, num_warps: int, context: Context) -> None:
     assert isinstance(loop, scf.For)
     asked, stages = stages_of(loop, context)
-    loads = _independent_loads(loop)
+    loads = _independent_loads(loop, facts, context)
     if "wt.pipelined" in loop.attrs and not loads:  # a producer warp has taken them all
         return
-    if reason := _refusal(loop, loads, asked, stages):
+    if reason := _refusal(loop, loads, facts, asked, stages):
         context.note("loop", loop.loc, f"not pipelined, because {reason}", stages=1)
         return
 
@@ -99,28 +102,34 @@ def _pipeline(block: Block, loop: Op, facts: Facts, num_warps: int, context: Con
         )
 
 
-def _independent_loads(loop: scf.For) -> list[Op]:
+def _independent_loads(loop: scf.For, facts: Facts, context: Context) -> list[Op]:
     """The body's loads of tiles that can run early, apart from those that others need for an address."""
     loads = [op for op in loop.body.ops if isinstance(op, LOADS) and not has_effects(op)]
     slices = {load: Lookahead(loop, [load]) for load in loads if isinstance(load.result.type, Tile)}
-    slices = {load: ahead for load, ahead in slices.items() if ahead.obstacle() is None}
+    free = unwritten(loop, facts, context.apart)
+    free.update(op for op in loads if isinstance(op, wt.RowLoad))  # made only of loads that were free
+
+    def can_lead(load: Op, ahead: Lookahead) -> bool:
+        reads = [op for outer in (load, *ahead.ops) for op in outer.walk() if op.reads]
+        return ahead.obstacle() is None and free.issuperset(reads)
+
+    slices = {load: ahead for load, ahead in slices.items() if can_lead(load, ahead)}
     feeding = {op for ahead in slices.values() for op in ahead.ops}
     return [op for op in slices if op not in feeding and isinstance(op.result.type.element, Int | Float)]
 
 
-def _refusal(loop: scf.For, loads: Sequence[Op], asked: int, stages: int) -> str | None:
+def _refusal(loop: scf.For, loads: Sequence[Op], facts: Facts, asked: int, stages: int) -> str | None:
     if stages < 2:
         return f"num_stages is {asked}" if asked < 2 else "more stages would not fit in shared memory"
-    if op := next(filter(orders_loads, loop.body.walk()), None):
-        where = f" on line {op.loc.line}" if op.loc else ""
-        return f"its loads may not pass the {op.name.split('.')[-1].removeprefix('buffer_')}{where}"
-    return None if loads else "it has no load whose address is known an iteration ahead"
-
-
-def orders_loads(op: Op) -> bool:
-    """Whether a load that comes after `op` has to stay there."""
-    harmless = (scf.For, scf.If, scf.Yield, tt.ReduceReturn, tt.ScanReturn, llvm.Assume, ttng.FenceAsync)
-    return has_effects(op) and not isinstance(op, harmless) and not op.name.startswith("ttg.")
+    if loads:
+        return None
+    if not (ordering := list(filter(orders_loads, loop.body.walk()))):
+        return "it has no load whose address is known an iteration ahead"
+    fixed = [op for op in ordering if orders_every_load(op, facts)]
+    op = (fixed or ordering)[0]
+    where = f" on line {op.loc.line}" if op.loc else ""
+    why = "" if fixed else ": what the loop writes may share a storage with what it reads"
+    return f"its loads may not pass the {op.name.split('.')[-1].removeprefix('buffer_')}{where}{why}"
 
 
 def _thread_bytes(load: Op) -> int:

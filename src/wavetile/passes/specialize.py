@@ -9,6 +9,7 @@ has its own variant of the kernel. So ask little, and ask what ordinary launches
   numbers? Do the offsets within a tile fit 32 bits, or 2 GiB?
 - Is a mask that is the same in every program always true?
 - In which part of a long tile does the mask `arange < n` end?
+- Are the storages that a loop writes apart from those that it reads, so that it can be pipelined?
 
 The specialised module keeps the conditions that it relies on, as "wt.guard", so that a dump of it cannot be
 launched where they fail.
@@ -24,6 +25,7 @@ from typing import Any, NamedTuple
 
 from ..analysis import ACCESSES, Facts
 from ..analysis.addresses import Addresses, Terms, span_key
+from ..analysis.aliases import pairs_to_ask
 from ..analysis.launch import LaunchProgram
 from ..analysis.transfer import interval_rule, is_integer, unit_of
 from ..analysis.widths import shortfalls
@@ -35,6 +37,7 @@ from ..ir import Module, Op, Value
 from ..ir.dialects import arith, scf, tt
 from ..ir.types import Pointer, i1
 from .apply_facts import apply_facts
+from .pipeline_loops import is_candidate, stages_of
 from .split_pointers import static_span, wanted_spans
 
 _LONG_TILE, _VERY_LONG_TILE = 2048, 16384  # cut into eighths, and into sixteenths
@@ -114,6 +117,11 @@ class _Survey:
                 for factor in (factor for term in terms for factor in term.factors):
                     if factor in self.arg_attrs:
                         self.ask_sign(factor)
+        # With addresses as integers, a kernel could step from one storage to another.
+        if not any(isinstance(op, tt.PtrToInt) for op in ops):
+            for op in ops:
+                if isinstance(op, scf.For) and is_candidate(op) and stages_of(op, context)[0] > 1:
+                    self.ask_apart(op)
 
     def within(self, step: int, choices: list[Interval], record: Callable[[Interval], None]) -> None:
         self.questions.append(_Question(("within", step, *(end for each in choices for end in each)), record))
@@ -179,6 +187,11 @@ class _Survey:
             self.ask_range(bound, [(low + 1, high) for low, high in pairwise(ends)])
         elif self.facts.known(op.result).constant is None:
             self.ask_range(op.result, [intervals.TRUE])
+
+    def ask_apart(self, loop: scf.For) -> None:
+        if pairs := sorted(pairs_to_ask(loop, self.facts)):
+            step = self.program.add("apart", *(index for pair in pairs for index in pair))
+            self.within(step, [(1, 1)], lambda _: self.context.apart.update(pairs))
 
     def is_exact(self, op: Op) -> bool:
         return op in self.exact or not self.facts.wraps(op)

@@ -92,7 +92,7 @@ def compile(
     def launch(kernel: CompiledKernel, grid: Any, /, *args: Any) -> CompiledKernel:
         call = checked_call(kernel.name, names, arguments, args)
         counts = parse_grid(grid, lambda: dict(zip(names, args, strict=False)))
-        variants.answer(call.values, counts)  # IR with layouts may rely on facts that this checks
+        variants.answer(call.values, counts, call.tensors)  # checks the facts that IR with layouts relies on
         program = kernel.program(devices.for_call(call, kernel.target))
         counters = program.launch(counts, call) if all(counts) else None
         recording.note(kernel, recording.Launch(counts, counters))

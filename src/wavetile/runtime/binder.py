@@ -14,6 +14,9 @@ For `def scale(x, BLOCK: tl.constexpr)` it is, in outline:
         if key in memo and every global that the kernel reads is the object it was:
             return memo[key](v0)
         return slow(grid, (x, BLOCK), extra, options, key)
+
+If the code may count on storages being apart, the key also says which of the `compared` parameters overlap.
+Addresses could not tell: an allocator may give the same ones to two tensors, and later to two views of one.
 """
 
 from __future__ import annotations
@@ -28,6 +31,7 @@ from wavetile.base.source import NO_DEFAULT, Read
 
 from .arguments import PLAIN, KernelParam, exact
 from .errors import GENERATED
+from .memory import overlaps
 
 MISSING = NO_DEFAULT
 tensor_types: set[type] = set()  # the classes of GPU tensor that launches have met
@@ -55,7 +59,7 @@ def launch($grid, /, {parameters}, **$options):
             $grid = $tuple($grid)
     $key = None
     try:{classify}
-        $key = ($grid, {key} $options and $tuple($options.items()) or None)
+        $key = ($grid, {key} $options and $tuple($options.items()) or None{overlaps})
         if {unchanged}:
             return $memo[$key]({values})
     except $misses:
@@ -68,6 +72,7 @@ def make_binder(
     name: str,
     params: Sequence[KernelParam],
     reads: Sequence[Read],
+    compared: frozenset[int],
     memo: dict[Any, Any],
     slow: Callable[..., Any],
 ) -> Callable[..., Any]:
@@ -90,19 +95,23 @@ def make_binder(
     positional = declared(inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
     by_keyword = declared(inspect.Parameter.KEYWORD_ONLY) + [f"{option}=None" for option in common]
     guards = [f"$space{n}[$name{n}] is $value{n}" for n in range(len(reads))]
+    numbered = listed(f"({num}, {names[num]})" for num in compared)
     text = _BINDER.format(
         parameters=", ".join([*positional, f"*{rest}", *by_keyword]),
         by_name=listed(f"{name!r}: {name}" for name in names),
         classify="".join(map(classify, params)),
         key=listed([*(f"$t{param.num}, $k{param.num}" for param in params), *common]),
+        overlaps=f", $compared, $overlaps(({numbered}))" if compared else "",
         unchanged=" and ".join([f"not {rest}", *guards]),
         values=listed(f"$v{param.num}" for param in params if not param.is_constexpr),
         given=listed(names),
         extra="$extra" if rest == "$extra" else "()",
         common=listed(f"{option!r}: {option}" for option in common),
     )
-    scope: dict[str, Any] = {kind.__name__: kind for kind in (type, float, tuple, list, callable, exact)}
-    scope |= {"plain": PLAIN, "tensor_types": tensor_types, "memo": memo, "slow": slow}
+    scope: dict[str, Any] = {
+        kind.__name__: kind for kind in (type, float, tuple, list, callable, exact, overlaps)
+    }
+    scope |= {"plain": PLAIN, "tensor_types": tensor_types, "memo": memo, "slow": slow, "compared": compared}
     # Not seen before, not hashable, or a number that needs converting: the slow way deals with them all.
     scope["misses"] = (KeyError, TypeError, OverflowError, struct.error)
     scope |= {f"default{param.num}": param.default for param in params}

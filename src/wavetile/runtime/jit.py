@@ -173,6 +173,7 @@ class JITFunction(KernelSource, KernelInterface):
         """Start afresh, since the source or a global has changed."""
         self._variants: dict[Any, Variants] = {}
         self._reads: dict[tuple[int, str], Read] = {}
+        self._compared: frozenset[int] = frozenset()  # the parameters whose storages the binder compares
         vars(self).pop("_memo", None)
         self._binder: Callable[..., CompiledKernel] = self._first_launch
 
@@ -190,10 +191,10 @@ class JITFunction(KernelSource, KernelInterface):
     def _first_launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> CompiledKernel:
         if not self._variants:  # the globals to watch are not known yet, so a binder would not last
             given, keywords = self._bind(args, kwargs)
-            return self._launch(grid, given, (), keywords, None)
-        self._binder = binder.make_binder(
-            self.name, self.params, [*self._reads.values()], self._memo, self._launch
-        )
+            return self._launch(frozenset(), grid, given, (), keywords, None)
+        reads, compared = [*self._reads.values()], self._compared
+        slow = functools.partial(self._launch, compared)
+        self._binder = binder.make_binder(self.name, self.params, reads, compared, self._memo, slow)
         return self._binder(grid, *args, **kwargs)
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -237,14 +238,21 @@ class JITFunction(KernelSource, KernelInterface):
 
     def _request(self, call: Call, options: Options, grid: Grid, device: Device) -> Request:
         variants = self.variants(call.arguments_for(device.target), options, device.target)
-        return Request(variants, variants.answer(call.values, grid if all(grid) else (1, 1, 1)), device)
+        answers = variants.answer(call.values, grid if all(grid) else (1, 1, 1), call.tensors)
+        return Request(variants, answers, device)
 
     def _compiled(self, request: Request) -> CompiledKernel:
         recording.note(kernel := request.kernel())
         return kernel
 
     def _launch(
-        self, grid: Any, given: Sequence[Any], extra: Sequence[Any], keywords: dict[str, Any], key: Any
+        self,
+        compared: frozenset[int],
+        grid: Any,
+        given: Sequence[Any],
+        extra: Sequence[Any],
+        keywords: dict[str, Any],
+        key: Any,
     ) -> CompiledKernel:
         """The slow way, which spares later launches like the one with this `key`, if it can."""
         self._check_count(given, extra)
@@ -261,7 +269,11 @@ class JITFunction(KernelSource, KernelInterface):
             passed = (
                 places.index(p.num) if p.num in places else None for p in self.params if not p.is_constexpr
             )
-            self._memo.register(key, Family(variants, device, places, tuple(passed)))
+            if compared >= (needed := {places[index] for index in variants.questions.storages}):
+                overlaps = variants.overlaps(call.tensors)
+                self._memo.register(key, Family(variants, device, places, tuple(passed), overlaps))
+            else:  # this binder's keys say too little
+                self._compared, self._binder = self._compared | needed, self._first_launch
         return kernel
 
     def _run(self, call: Call, options: Options, grid: Grid, device: Device) -> CompiledKernel:

@@ -4,6 +4,8 @@ A key is `(grid, type, value, type, value, ..., options...)`, with a pair for ea
 the value is its device and the low bits of its address, which is all that `Questions` may ask about. So a key
 is enough to answer them. Keys that differ only in their grids, and in integers of the same class, specialise
 alike, and are one `Family`. A slow launch registers its family; after that, no member goes the slow way.
+
+If the questions are also about storages, the key ends with those that overlap, so a family agrees on them.
 """
 
 from __future__ import annotations
@@ -12,6 +14,8 @@ import contextlib
 from bisect import bisect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+from wavetile.base.questions import Overlaps
 
 from .devices import Device
 from .variants import Variants
@@ -26,6 +30,7 @@ class Family(NamedTuple):
     device: Device
     places: tuple[int, ...]  # the parameter that each run-time argument comes from
     given: tuple[int | None, ...]  # the run-time argument, if any, of each value that the binder passes on
+    overlaps: Overlaps
 
 
 class Memo(dict[Any, Any]):
@@ -46,13 +51,13 @@ class Memo(dict[Any, Any]):
             self._families[self._family_key(key)] = family
 
     def __missing__(self, key: tuple[Any, ...]) -> Any:
-        variants, device, places, given = self._families[self._family_key(key)]
+        variants, device, places, given, overlaps = self._families[self._family_key(key)]
         counts = key[0]
         # A grid of anything but integers, such as tensors, could change and still be the same key.
         if 0 < len(counts) <= 3 and {*map(type, counts)} == {int} and min(counts) > 0 and max(counts) < 2**31:
             grid: Any = (*counts, 1, 1)[:3]
             values = [key[2 + 2 * place] or 0 for place in places]
-            kernel = variants.kernel(variants.answer(values, grid), device.is_gpu)
+            kernel = variants.kernel(variants.questions.answer(values, grid, overlaps), device.is_gpu)
             if launcher := kernel.program(device).shortcut(grid, values, given, kernel):
                 if len(self) >= LIMIT:
                     self.clear()

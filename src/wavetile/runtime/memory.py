@@ -14,6 +14,8 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from wavetile.base.questions import Pair
+
 from .errors import LaunchError
 
 
@@ -69,6 +71,29 @@ def _extent(owner: Any) -> Storage:
 def storage_of(tensor: Any) -> Storage:
     storage = _extent(_owner(tensor))
     return storage._replace(writable=tensor.flags.writeable) if is_ndarray(tensor) else storage
+
+
+def overlaps(tensors: Iterable[tuple[int, Any]]) -> frozenset[Pair]:
+    """Which of these numbered tensors have storages that overlap. Values that are no tensors are skipped."""
+    spans = []
+    for number, tensor in tensors:
+        if hasattr(tensor, "untyped_storage"):  # as `storage_of` does, but quickly enough for every launch
+            storage = tensor.untyped_storage()
+            spans.append((start := storage.data_ptr(), start + storage.nbytes(), number))
+        elif tensor is not None and is_tensor(tensor):
+            start, size, _ = storage_of(tensor)
+            is_known = size or not start or is_ndarray(tensor)
+            spans.append((start, start + size, number) if is_known else (0, 1 << 64, number))
+    spans.sort()
+    found, furthest = set(), 0
+    for n, (start, end, number) in enumerate(spans):
+        if start < furthest:
+            found |= {
+                (min(number, other), max(number, other)) for _, stop, other in spans[:n] if start < stop
+            }
+        if end > furthest:
+            furthest = end
+    return frozenset(found)
 
 
 _exposed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()

@@ -8,18 +8,19 @@ them on disk never imports the compiler.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wavetile.base import settings
 from wavetile.base.binary import Binary
 from wavetile.base.options import Options
-from wavetile.base.questions import Questions
+from wavetile.base.questions import Overlaps, Questions
 
 from . import cache
 from .bug_report import blaming_ourselves
 from .compiled import CompiledKernel
 from .launch_options import Grid
+from .memory import overlaps
 from .stored import binary_from_json, binary_to_json
 
 if TYPE_CHECKING:
@@ -50,7 +51,8 @@ class Variants:
         self._questions: Questions | None = None
         self._kernels: dict[Answers, CompiledKernel] = {}
 
-    def answer(self, values: Sequence[Any], grid: Grid) -> Answers:
+    @property
+    def questions(self) -> Questions:
         if self._questions is None:
             with COMPILING:
                 stored = cache.load(self._key)
@@ -59,7 +61,15 @@ class Variants:
                 else:
                     self._questions = Questions.from_json(stored)
         assert self._questions is not None
-        return self._questions.answer(values, grid)
+        return self._questions
+
+    def overlaps(self, tensors: Mapping[int, Any]) -> Overlaps:
+        """Compare the storages that the questions are about, if there are any."""
+        asked = self.questions.storages
+        return overlaps(each for each in tensors.items() if each[0] in asked) if asked else None
+
+    def answer(self, values: Sequence[Any], grid: Grid, tensors: Mapping[int, Any]) -> Answers:
+        return self.questions.answer(values, grid, self.overlaps(tensors))
 
     def has(self, answers: Answers) -> bool:
         """Whether that kernel could be had without compiling."""

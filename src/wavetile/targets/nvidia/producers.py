@@ -19,6 +19,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ...analysis.aliases import orders_loads
 from ...base.context import Context
 from ...ir import Block, Builder, Module, Op, Value
 from ...ir.dialects import arith, gpu, scf, tt, ttg, ttng, wt
@@ -26,7 +27,7 @@ from ...ir.rewrite import has_effects, replace_uses, users
 from ...ir.types import MemDesc, byte_size, i32
 from ...passes.dead_code import remove_dead_code
 from ...passes.lookahead import carry
-from ...passes.pipeline_loops import orders_loads, stages_of
+from ...passes.pipeline_loops import stages_of
 from ...passes.rings import BARRIER, allocate_ring, slot_of
 from ...passes.stage_operands import LOADS
 from .matrices import as_copied

@@ -13,6 +13,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ...analysis import Facts
+from ...analysis.aliases import orders_loads
 from ...base.binary import ROW_MAP_EXTENT, ROW_MAP_PAGE_BITS
 from ...base.context import Context
 from ...ir import Builder, Module, Op, Value
@@ -22,7 +23,7 @@ from ...ir.rewrite import remove_dead, replace_uses
 from ...ir.types import MemDesc, TensorDesc, Tile, byte_size, i32, i64
 from ...layout import NvmmaShared
 from ...passes.dead_edges import Axes, conditions
-from ...passes.pipeline_loops import early_loads, orders_loads
+from ...passes.pipeline_loops import early_loads
 
 LEAST_BYTES = 2048  # threads copy a smaller tile sooner than the copy engine starts
 
@@ -60,7 +61,7 @@ def use_row_maps(module: Module, context: Context) -> None:
     facts, replaced, has_written = Facts(function), {}, _written_before(function)
     for block, loop in loops:
         assert isinstance(loop, scf.For)
-        early = early_loads(loop, context)
+        early = early_loads(loop, facts, context)
         buffers = {
             op.src.op: op.result.type for op in loop.body.ops if isinstance(op, ttg.LocalAlloc) and op.src
         }

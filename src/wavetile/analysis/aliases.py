@@ -1,0 +1,82 @@
+"""Which loads of a loop none of its writes can reach, so that they may run ahead of those writes.
+
+A pointer stays inside the storage of the argument that it comes from. Whether the storages of two arguments
+overlap, only a launch can say: `pairs_to_ask` lists what it should compare, and `unwritten` uses the answer.
+Arguments are numbered as the launch passes them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from itertools import product
+from typing import Any
+
+from ..base.questions import Pair
+from ..ir import Op, Value
+from ..ir.dialects import amdg, llvm, scf, tt, ttng
+from ..ir.rewrite import has_effects
+from ..ir.types import Pointer, TensorDesc
+from .facts import Facts
+
+_STORES = (tt.Store, amdg.BufferStore, tt.DescriptorStore, tt.DescriptorReduce)
+_ATOMICS = (tt.AtomicRMW, tt.AtomicCAS, amdg.BufferAtomicRMW, amdg.BufferAtomicCAS)
+
+
+def orders_loads(op: Op) -> bool:
+    """Whether a load that comes after `op` has to stay there, if nothing is known of the addresses."""
+    harmless = (scf.For, scf.If, scf.Yield, tt.ReduceReturn, tt.ScanReturn, llvm.Assume, ttng.FenceAsync)
+    return has_effects(op) and not isinstance(op, harmless) and not op.name.startswith("ttg.")
+
+
+def orders_every_load(op: Op, facts: Facts) -> bool:
+    """Whether no launch could let a load pass `op`: it does more than write, or writes who knows where."""
+    only_writes = isinstance(op, _STORES) or (isinstance(op, _ATOMICS) and op.sem == "relaxed")
+    return orders_loads(op) and not (only_writes and arguments_behind(op, facts))
+
+
+def arguments_behind(access: Any, facts: Facts) -> set[int] | None:
+    """The arguments that an access's address may come from; None if it may come from elsewhere."""
+    function, found = facts.function, set()
+    pending: list[Value] = [access.ptr if hasattr(access, "ptr") else access.desc]
+    for value in pending:  # grows as it goes
+        if value in function.body.args:
+            n = function.body.args.index(value)
+            source, *place = function.arg_attrs[n].get("wt.parameter", f"value:{n}").split(":")
+            if source not in ("value", "base") or function.arg_attrs[n].get("wt.no_specialize"):
+                return None
+            found.add(int(place[0]))
+            continue
+        sources = facts.sources.get(value)
+        if sources is None and value.op and value.op.pure and not value.op.region_fields:
+            sources = [v for v in value.op.operands if isinstance(v.type.scalar, Pointer | TensorDesc)]
+        if not sources:
+            return None
+        pending += [source for source in dict.fromkeys(sources) if source not in pending]
+    return found
+
+
+def _needed_apart(loop: scf.For, facts: Facts) -> dict[Op, set[Pair]]:
+    """The loads that may pass all the loop's writes, each with the storages that must then be apart."""
+    writes = [op for op in loop.body.walk() if orders_loads(op)]
+    loads = [op for op in loop.body.walk() if op.reads and not op.name.startswith("ttg.")]
+    if not writes:
+        return {load: set() for load in loads}
+    if any(orders_every_load(op, facts) for op in writes):
+        return {}
+    written = {argument for op in writes for argument in arguments_behind(op, facts) or ()}
+    return {
+        load: {(min(pair), max(pair)) for pair in product(read, written)}
+        for load in loads
+        if (read := arguments_behind(load, facts)) and read.isdisjoint(written)
+    }
+
+
+def pairs_to_ask(loop: scf.For, facts: Facts) -> set[Pair]:
+    needed = _needed_apart(loop, facts)
+    has_tile = any(load.result.type.shape for load in needed)
+    return {pair for pairs in needed.values() for pair in pairs} if has_tile else set()
+
+
+def unwritten(loop: scf.For, facts: Facts, apart: Collection[Pair]) -> set[Op]:
+    """The loads inside `loop` that may pass everything in it, given that these storages are `apart`."""
+    return {load for load, pairs in _needed_apart(loop, facts).items() if all(p in apart for p in pairs)}
