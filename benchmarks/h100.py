@@ -55,7 +55,9 @@ def copy_rate():
 def measure(name, compilers, rate):
     torch.manual_seed(0)
     work = WORKLOADS[name]("cuda")
-    row = {"name": name, "errors": {who: work.error(kernels) for who, kernels in compilers.items()}}
+    group = next(title for title, group in GROUPS.items() if name in group)
+    row = {"name": name, "group": group}
+    row |= {"errors": {who: work.error(kernels) for who, kernels in compilers.items()}}
     if row["errors"]["ours"] < max(suite.TOLERANCE, 1.1 * row["errors"]["triton"]):
         contenders = {who: partial(work.launch, kernels) for who, kernels in compilers.items()}
         row |= microseconds(contenders | ({"library": work.library} if work.library else {}))
@@ -80,11 +82,13 @@ def main():
         ratio = f"{row['triton'] / row['ours']:10.2f}" if "ours" in row else f"{'WRONG':>10}"
         errors = " ".join(f"{error:.1e}" for error in row["errors"].values())
         print(f"{name:22}{times}{ratio}  {errors}", flush=True)
-    ratios = [row["triton"] / row["ours"] for row in rows if "ours" in row]
-    print(f"speed-up: {statistics.geometric_mean(ratios):.2f} by geometric mean, {min(ratios):.2f} at least")
+    for group in GROUPS:
+        if ratios := [row["triton"] / row["ours"] for row in rows if row["group"] == group and "ours" in row]:
+            mean = statistics.geometric_mean(ratios)
+            print(f"{group}: {mean:.2f} by geometric mean, {min(ratios):.2f} at least")
     if args.json:
         args.json.write_text(json.dumps(rows, indent=1))
-    raise SystemExit(len(ratios) < len(rows))
+    raise SystemExit(any("ours" not in row for row in rows))
 
 
 if __name__ == "__main__":

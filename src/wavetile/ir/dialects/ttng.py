@@ -34,6 +34,13 @@ class FenceAsync(Op):
     """Lets the copy engine see the global memory that this thread sees."""
 
 
+@op("ttng.prefetch_descriptor")
+class PrefetchDescriptor(Op):
+    """Starts to fetch a tensor map, which the first copy would otherwise have to wait for."""
+
+    desc: Value
+
+
 @op("ttng.init_barrier")
 class InitBarrier(Op):
     """A phase of the barrier ends after `count` arrivals, once the bytes that it expects have come."""

@@ -102,6 +102,8 @@ def cast_fp8(lw: NvidiaLowering, op: tt.FpToFp) -> Any:
 def inline_ptx(lw: NvidiaLowering, op: tt.InlineAsm) -> None:
     """Each run takes `packed_element` elements of each operand, the narrow ones packed into words."""
     code, layout, count = lw.code, lw.layout(op.result.type), op.packed_element
+    if not 0 < count <= 4 * len(op.constraints):  # a register holds at most four elements
+        raise op.error(f"cannot take {count} elements at a time with the constraints {op.constraints!r}")
     types = [register_type(result.type) for result in op.results]
     padding = -layout.registers % count
     columns = [lw.regs(arg, layout) + lw.regs(arg)[:1] * padding for arg in op.args]
@@ -116,7 +118,7 @@ def inline_ptx(lw: NvidiaLowering, op: tt.InlineAsm) -> None:
             for arg, letter in zip(args, letters[len(wanted) :], strict=True)
         ]
         classes = [_register_class(letter, type) for letter, type in zip(letters, wanted, strict=False)]
-        outputs = iter(code.asm(op.asm, op.constraints.replace(" ", ""), args, classes, op.is_pure))
+        outputs = iter(code.asm(op.asm, "".join(op.constraints.split()), args, classes, op.is_pure))
         for result, type, regs in zip(results, types, returned, strict=True):
             own = [_fitted(lw, next(outputs), reg.type) for reg in regs]
             result += own if len(own) == count else code.from_words(own, type)
@@ -137,17 +139,22 @@ def _register_class(letter: str, type: Any) -> Any:
 
 def _check_constraints(op: tt.InlineAsm, results: int, args: int) -> list[str]:
     """LLVM would end the process over any of these mistakes."""
-    letters = [letter.strip() for letter in op.constraints.split(",") if "~" not in letter]
-    known = [
-        re.fullmatch(r"=&?[bchrfld]" if i < results else r"[bchrfld]|\d+", x) for i, x in enumerate(letters)
-    ]
-    if len(letters) != results + args or not all(known):
+    letters = re.sub(r"(,~\{\w+\})*$", "", "".join(op.constraints.split()), count=1).split(",")
+    outputs, inputs = letters[:results], letters[results:]
+    ties = [
+        letter for letter in inputs if not re.fullmatch("[bchrfld]", letter)
+    ]  # each shares a result's register
+    if (
+        len(letters) != results + args
+        or not all(re.fullmatch("=&?[bchrfld]", letter) for letter in outputs)
+        or len({*ties} & {*map(str, range(results))}) != len(ties)
+    ):
         raise op.error(f"needs constraints for {results} results and {args} operands, not {op.constraints!r}")
-    for found in re.finditer(r"\$(\$|\d+|\{\d+\}|\{:uid\}|)", op.asm):
+    for found in re.finditer(r"\$(\$|\d+|\{\d+\}|\{:uid\}|)", op.asm, re.ASCII):
         digits = found[1].strip("{}")
         if not digits or (digits.isdigit() and int(digits) >= len(letters)):
             raise op.error(f"refers to {found[0]!r}, but its operands are $0 to ${len(letters) - 1}")
-    return letters
+    return [letters[int(letter)] if letter in ties else letter for letter in letters]
 
 
 def _fitted(lw: NvidiaLowering, value: Value, type: Any) -> Value:

@@ -85,34 +85,39 @@ def _elect(lw: NvidiaLowering) -> Value:
     return lw.code.asm("elect.sync _|$0, -1;", "=b", [], [i1])[0]
 
 
-def _on_barrier(lw: NvidiaLowering, text: str, barrier: Value, mask: Value | None = None) -> None:
+def _at_address(lw: NvidiaLowering, text: str, place: Value, mask: Value | None = None) -> None:
     ptx = Instruction(lw)
-    ptx.emit(ptx.guard(mask) + text.format(ptx.address(lw.scalar(barrier))))
+    ptx.emit(ptx.guard(mask) + text.format(ptx.address(lw.scalar(place))))
 
 
 def _is_first_thread(lw: NvidiaLowering) -> Value | None:
     return None if lw.in_producer else lw.code.icmp("eq", lw.thread_id(), 0)
 
 
+@rule(ttng.PrefetchDescriptor)
+def prefetch_descriptor(lw: NvidiaLowering, op: ttng.PrefetchDescriptor) -> None:
+    _by_one_thread(lw, lambda: _at_address(lw, "prefetch.tensormap {};", op.desc))
+
+
 @rule(ttng.InitBarrier)
 def init_barrier(lw: NvidiaLowering, op: ttng.InitBarrier) -> None:
-    _on_barrier(lw, f"mbarrier.init.shared.b64 {{}}, {op.count};", op.barrier, _is_first_thread(lw))
+    _at_address(lw, f"mbarrier.init.shared.b64 {{}}, {op.count};", op.barrier, _is_first_thread(lw))
 
 
 @rule(ttng.InvalBarrier)
 def invalidate_barrier(lw: NvidiaLowering, op: ttng.InvalBarrier) -> None:
-    _on_barrier(lw, "mbarrier.inval.shared.b64 {};", op.barrier, _is_first_thread(lw))
+    _at_address(lw, "mbarrier.inval.shared.b64 {};", op.barrier, _is_first_thread(lw))
 
 
 @rule(ttng.BarrierExpect)
 def expect(lw: NvidiaLowering, op: ttng.BarrierExpect) -> None:
     text = f"mbarrier.arrive.expect_tx.shared.b64 _, {{}}, {op.size};"
-    _on_barrier(lw, text, op.barrier, _is_first_thread(lw))
+    _at_address(lw, text, op.barrier, _is_first_thread(lw))
 
 
 @rule(ttng.ArriveBarrier)
 def arrive(lw: NvidiaLowering, op: ttng.ArriveBarrier) -> None:
-    _on_barrier(lw, "mbarrier.arrive.shared.b64 _, {};", op.barrier, lw.code.icmp("eq", lw.lane_id(), 0))
+    _at_address(lw, "mbarrier.arrive.shared.b64 _, {};", op.barrier, lw.code.icmp("eq", lw.lane_id(), 0))
 
 
 @rule(ttng.WaitBarrier)

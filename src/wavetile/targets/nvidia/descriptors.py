@@ -54,6 +54,7 @@ def use_copy_engine(module: Module, context: Context) -> None:
                 b.add(op)
         block.ops = b.ops
     replace_uses(function, replaced)
+    function.body.ops[:0] = [ttng.PrefetchDescriptor(arg, loc=function.loc) for _, arg in descriptors]
 
 
 def _buffer_type(op: Op) -> MemDesc:

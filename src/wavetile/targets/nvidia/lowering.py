@@ -13,6 +13,7 @@ from ...ir import Op, Value
 from ...ir.dialects import llvm, scf, tt, ttng
 from ...ir.types import Float, Int, Struct, TensorDesc, Tile, bf16, f16, f32, f64, i1, i16, i32
 from ...layout import Access
+from ...lower import memory
 from ...lower.builder import number
 from ...lower.context import Lowering, RuleTable
 from ...lower.shared import Buffer
@@ -21,6 +22,7 @@ from .matrix_moves import load_matrices, store_matrices
 rule = RuleTable()
 
 _CROWDED = 32  # registers that a thread carries round a loop
+_PREDICATES = 7  # in each thread
 _SHUFFLE_MODES = {"xor": "bfly", "up": "up", "down": "down", "idx": "idx"}
 _LOAD_CACHES = ("ca", "cg", "cs", "cv")
 _STORE_CACHES = ("wb", "cg", "cs", "wt")
@@ -238,6 +240,18 @@ class NvidiaLowering(Lowering):
         if op.sem in ("acquire", "acq_rel"):
             self.plain(f"fence.acq_rel.{op.scope};")
         return code.bitcast(old, element)
+
+
+@rule(tt.Load)
+def load_all_at_once(lw: NvidiaLowering, op: tt.Load) -> list[Value]:
+    """Short of predicates, ptxas puts off some loads until others have come back, which doubles the wait.
+
+    It moves nothing across `pmevent`, which otherwise only counts for a profiler.
+    """
+    regs = memory.load(lw, op)
+    if op.mask and len(set(lw.regs(op.mask))) > _PREDICATES:
+        lw.plain("pmevent 0;")
+    return regs
 
 
 def _policy(op: tt.Load | tt.Store, caches: tuple[str, ...]) -> str:
