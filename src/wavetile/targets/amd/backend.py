@@ -33,6 +33,7 @@ TRIPLE = "amdgcn-amd-amdhsa"
 class Cdna(Backend):
     warp_size = 64
     max_warps = 16
+    max_tile_registers = 1024  # beyond this, LLVM's register allocator takes minutes
     default_stages = 2
     has_buffer_ops = True
     lowering = AmdLowering

@@ -121,12 +121,14 @@ class AmdLowering(Lowering):
 
     def barrier(self, local: bool = True) -> None:
         """A block's waves share one vector cache, so only LDS accesses have to be waited for."""
-        if self.copies:  # a fence would wait for those too
-            self.code.call(waits.WAIT, [waits.counts(lds=0)])
-            self.code.call("llvm.amdgcn.s.barrier", [])
-        else:
+        fences = not self.copies  # a fence would wait for the copies too
+        if fences:
             self.code.emit(llvm.Fence("release", "workgroup"))
-            self.code.call("llvm.amdgcn.s.barrier", [])
+        # At a loop's head, LLVM can lose the fence's own wait.
+        if not fences or (self.code.fold and self.num_warps > 1):
+            self.code.call(waits.WAIT, [waits.counts(lds=0)])
+        self.code.call("llvm.amdgcn.s.barrier", [])
+        if fences:
             self.code.emit(llvm.Fence("acquire", "workgroup"))
         if self.code.fold:  # LLVM sinks a load to a later block past anything but what may store
             self.code.asm("", "~{memory}")
