@@ -23,6 +23,8 @@ def inline_asm_elementwise(
             f"inline assembly is only supported as PTX, and this kernel is compiled for {builder().target}; "
             "guard it with `tl.target_info.is_cuda()`"
         )
+    if not isinstance(asm, str) or not isinstance(constraints, str):
+        raise CompilationError("inline assembly and its constraints must be strings")
     dtype, operands = unwrap(dtype), broadcast_all(*args)
     elements = [checked_dtype(each) for each in (dtype if isinstance(dtype, tuple) else [dtype])]
     types = [ir_type(each, common_shape(*operands)) for each in elements]
