@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import prod
 
 from ..ir import Block, Builder, Op, Value
 from ..ir.dialects import arith, scf, tt
@@ -11,11 +12,19 @@ from ..ir.types import Int
 
 UNROLL = "tt.loop_unroll_factor"
 _MOST_COPIES = 256  # the factor is a hint, and beyond this it only costs compile time
+_MOST_OPS = 2_000  # nor may nested loops multiply their factors without end
+
+
+def copies(op: Op) -> tuple[int, int]:
+    """How many times to repeat the body of `op`, and its size once the loops inside it are unrolled."""
+    size = 1 + sum(prod(copies(inner)) for block in op.blocks for inner in block.ops)
+    return max(1, min(op.attrs.get(UNROLL, 1), _MOST_COPIES, _MOST_OPS // size)), size
 
 
 def unroll(loop: scf.For) -> tuple[list[Op], list[Value]]:
     """A loop that runs several iterations at a time, then one for the rest. Returns ops and results."""
-    factor = min(loop.attrs.pop(UNROLL), _MOST_COPIES)
+    factor, _ = copies(loop)
+    del loop.attrs[UNROLL]
     code, type = Builder(loc=loop.loc), loop.index.type
     stride = code(arith.MulI(loop.step, code.constant(factor, type)))
     # Round the span up to whole steps, then down to whole strides. Unsigned, since it may pass 2^31.

@@ -22,7 +22,7 @@ from ..ir.dialects import arith, scf, tt
 from ..ir.dialects.arith import constant_of
 from ..ir.rewrite import Replacement, has_effects
 from ..ir.types import Float, Int, MemDesc, Pointer
-from .counted_loops import UNROLL, close_counters, unroll
+from .counted_loops import UNROLL, close_counters, copies, unroll
 from .dead_code import is_pure, remove_dead_code
 from .folds import may_be_undefined, rules, sink_views
 
@@ -214,11 +214,12 @@ class _Walk:
             return op.inits
         if None not in (lower, upper, step) and upper - lower <= step:
             return self.inline(op.body, [op.lower, *op.inits])
-        if op.attrs.get(UNROLL, 1) > 1:
+        if UNROLL in op.attrs and copies(op)[0] > 1:
             ops, results = unroll(op)
             for new in ops:
                 self.visit(new)
             return results
+        op.attrs.pop(UNROLL, None)
         self.block(op, op.body)
         depth = len(self.scopes)
         same = {}
