@@ -204,9 +204,15 @@ class Expressions:
         return unwrap(owner[index])
 
     def on_BinOp(self, node: ast.BinOp) -> Any:
-        left, right = self.evaluate(node.left), self.evaluate(node.right)
-        self.at(node)
-        return operate(node.op, left, right)
+        chain = [node]  # a long sum is a deep tree, so walk it without recursion
+        while isinstance(chain[-1].left, ast.BinOp):
+            chain.append(chain[-1].left)
+        value = self.evaluate(chain[-1].left)
+        for link in reversed(chain):
+            right = self.evaluate(link.right)
+            self.at(link)
+            value = operate(link.op, value, right)
+        return value
 
     def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
         operand = self.evaluate(node.operand)

@@ -19,7 +19,7 @@ from ..ir.types import Tile, Type
 from .dtypes import dtype
 from .values import tensor
 
-MAX_OPS = 500_000
+MAX_OPS = 200_000
 
 
 class KernelBuilder(Builder):

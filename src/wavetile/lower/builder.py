@@ -13,12 +13,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from ..base.errors import Location
+from ..base.errors import Location, OutOfResources
 from ..ir import Block, Op, Value
 from ..ir.dialects import llvm, scf
 from ..ir.types import Float, Int, Struct, Type, Vector, i32
 
 AnOp = TypeVar("AnOp", bound=Op)
+
+MAX_INSTRUCTIONS = 100_000  # large kernels have ten thousand, and LLVM's time grows faster than their number
 
 
 @dataclass(slots=True)
@@ -49,11 +51,19 @@ class Code:
         self._depth: dict[Value, int] = {}  # the scope that defines each value; 0 if it is missing
         self._constants: dict[tuple[Type, str], Value] = {}
         self._parts: dict[Value, Sequence[Value]] = {}  # what each vector was packed from
+        self._count = 0
 
     # Placing ops.
 
+    def _spend(self) -> None:
+        self._count += 1
+        if self._count > MAX_INSTRUCTIONS:
+            message = f"the kernel grows past {MAX_INSTRUCTIONS} instructions a thread here"
+            raise OutOfResources(f"{message}; use smaller tiles, more warps or less unrolling", self.loc)
+
     def emit(self, op: AnOp) -> AnOp:
         """Append an op that has to stay where it is."""
+        self._spend()
         op.loc = self.loc
         self.scopes[-1].ops.append(op)
         for result in op.results:
@@ -68,6 +78,7 @@ class Code:
         for scope in self.scopes:
             if known := scope.known.get(key):
                 return known
+        self._spend()
         op = cls(*fields, type=type, loc=self.loc)
         depth = self._outside_loops(op) if movable else len(self.scopes) - 1
         scope, result = self.scopes[depth], op.results[0]

@@ -25,6 +25,7 @@ class Pass(NamedTuple):
 class Backend(Target):
     lowering: type[Lowering]
     tile_passes: tuple[Pass, ...]  # between layout assignment and the allocation of shared memory
+    max_tile_registers = 4096  # a thread's share of one tile; no hardware has more than 512
 
     @abstractmethod
     def assemble(self, kernel: llvm.Func, context: Context) -> dict[str, str | bytes]:

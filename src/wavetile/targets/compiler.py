@@ -87,6 +87,7 @@ def compile_module(
     asm: dict[str, str | bytes] = {}
     if _has_layouts(module):
         context.programs_per_block = module.attrs.get("wt.programs-per-block", 1)
+        _check_tiles(module, backend.max_tile_registers)
         run_passes([Pass(expand_laid_out)], module, context)
         asm["ttgir"] = ir.to_text(module, locations=True)
         run_passes(SHARED_MEMORY, module, context)
@@ -97,13 +98,14 @@ def compile_module(
             context.note("hint", module.kernel.loc, message, num_warps=warps)
         specialize(module, context, answers)
         run_passes(BEFORE_LAYOUTS, module, context)
+        _check_tiles(module, backend.max_tile_registers)
         if context.programs_per_block > 1:
             module.attrs["wt.programs-per-block"] = context.programs_per_block
         module, context, asm["ttgir"] = _fit(module, context, backend)
 
     function, parameters = module.kernel, _parameters(module)
-    # PTX wants a plain name, and LLVM ends the process on some others, such as "llvm.x" and ".text".
-    function.symbol = re.sub(r"\W|^(?=\d|_?$)", "_", function.symbol, flags=re.ASCII)
+    # PTX wants a plain, unused name, and LLVM ends the process on some, such as "llvm.x" and ".text".
+    function.symbol = re.sub(r"\W|^(?=\d|(_?|global_smem|WARP_SZ)$)", "_", function.symbol, flags=re.ASCII)
     module.body.ops = [function]
     run_passes([Pass(lower)], module, context)
     asm |= backend.assemble(module.body.terminator, context)
@@ -176,6 +178,17 @@ def _check_block(module: Module, context: Context) -> None:
             f"its layouts are for warps of {module.warp_size}, but {target.name} has {target.warp_size} lanes"
         )
         raise CompilationError(f"this IR cannot be compiled: {message}", loc)
+
+
+def _check_tiles(module: Module, limit: int) -> None:
+    """From here on, work grows with the elements that a thread holds."""
+    for op in module.walk():
+        for tile in (result.type for result in op.results if isinstance(result.type, Tile)):
+            if (count := tile.layout.registers) > limit:
+                message = f"each thread would hold {count} elements of this tile, and the limit is {limit}"
+                raise OutOfResources(
+                    f"{message}; use a smaller tile or more warps", op.loc or module.kernel.loc
+                )
 
 
 def _parameters(module: Module) -> list[Parameter]:
