@@ -13,9 +13,9 @@ from ...ir import Op, Value
 from ...ir.dialects import llvm, scf, tt, ttng
 from ...ir.types import Float, Int, Struct, TensorDesc, Tile, bf16, f16, f32, f64, i1, i16, i32
 from ...layout import Access
-from ...lower import memory
 from ...lower.builder import number
-from ...lower.context import Lowering, RuleTable
+from ...lower.context import Lowering, RuleTable, register_type
+from ...lower.memory import load_through_pointers, plan_access
 from ...lower.shared import Buffer
 from .matrix_moves import load_matrices, store_matrices
 
@@ -248,10 +248,11 @@ def load_all_at_once(lw: NvidiaLowering, op: tt.Load) -> list[Value]:
 
     It moves nothing across `pmevent`, which otherwise only counts for a profiler.
     """
-    regs = memory.load(lw, op)
-    if op.mask and len(set(lw.regs(op.mask))) > _PREDICATES:
+    access = plan_access(lw, op, op.ptr, register_type(op.result.type))
+    vectors = load_through_pointers(lw, op, access)
+    if len(set(access.firsts(op.mask))) > _PREDICATES:
         lw.plain("pmevent 0;")
-    return regs
+    return access.gather(vectors, op.result)
 
 
 def _policy(op: tt.Load | tt.Store, caches: tuple[str, ...]) -> str:
