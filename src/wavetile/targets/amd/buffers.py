@@ -134,7 +134,7 @@ def load_vectors(lw: AmdLowering, op: Any, access: Access) -> list[list[Value]]:
     for i in vectors.live():
         place, mask = tuple(vectors.place(i)), vectors.masks[i]
         if place not in loaded:
-            args = *place, LOAD_POLICIES.get(op.cache, 0)
+            args = *place, code.constant(LOAD_POLICIES.get(op.cache, 0))
             loaded[place] = code.call("llvm.amdgcn.raw.ptr.buffer.load", args, zero.type)
         keeps_other = mask is not None and data[i] is not zero
         data[i] = code.select(mask, loaded[place], data[i]) if keeps_other else loaded[place]
@@ -147,7 +147,7 @@ def store(lw: AmdLowering, op: amdg.BufferStore) -> None:
     vectors, values = Vectors(lw, op, access, writes=True), access.vectors(op.value)
     for i in vectors.live():
         data = lw.to_memory(to_stored(lw, values[i]))
-        args = data, *vectors.place(i), _STORE_POLICIES.get(op.cache, 0)
+        args = data, *vectors.place(i), lw.code.constant(_STORE_POLICIES.get(op.cache, 0))
         lw.code.call("llvm.amdgcn.raw.ptr.buffer.store", args)
 
 
