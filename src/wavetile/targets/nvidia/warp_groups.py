@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from ...base.context import Context
 from ...ir import Block, Builder, Module, Op, Value
-from ...ir.dialects import arith, scf, tt, ttg, ttng
+from ...ir.dialects import arith, gpu, scf, tt, ttg, ttng
 from ...ir.rewrite import Rules, remove_dead, users
 from ...ir.types import MemDesc, Tile, byte_size, f32
 from ...layout import NvmmaShared
@@ -49,20 +49,18 @@ def readable_buffer(operand: Value) -> Value | None:
 
 
 def feed_warp_groups(module: Module, context: Context) -> None:
-    """B must be in a buffer. So must an A that a loop never changes: left in registers, ptxas 13.0 can
-    take it for dead after the dot, and give its registers to another dot's A."""
+    """B must be in a buffer, and so must an A that a loop never changes.
+
+    Left in registers, ptxas 13.0 can take such an A for dead after its dot, and give them to another's.
+    """
     function = module.kernel
-    homes = {v: block for op in function.walk() for block in op.blocks for v in block.args}
-    homes |= {
-        v: block
-        for op in function.walk()
-        for block in op.blocks
-        for inner in block.ops
-        for v in inner.results
-    }
-    loops = {
-        inner: op for op in function.walk() if isinstance(op, scf.For | scf.While) for inner in op.walk()
-    }
+    homes: dict[Value, Block] = {}
+    loops: dict[Op, Op] = {}  # the innermost around each op
+    for op in function.walk():
+        for block in op.blocks:
+            homes |= dict.fromkeys([*block.args, *(v for inner in block.ops for v in inner.results)], block)
+        if isinstance(op, scf.For | scf.While):
+            loops |= dict.fromkeys(op.walk(), op)
 
     def through_buffer(operand: Value, dot: Op) -> Value:
         source = operand.op.src if isinstance(operand.op, ttg.ConvertLayout) else operand
@@ -76,10 +74,8 @@ def feed_warp_groups(module: Module, context: Context) -> None:
 
     dots = [op for op in function.walk() if isinstance(op, tt.Dot) and is_warp_group_dot(op)]
     for dot in dots:
-        inside = (
-            [block for op in loops[dot].walk() for block in op.blocks] if dot in loops else [homes[dot.a]]
-        )
-        if not readable_buffer(dot.a) and homes[dot.a] not in inside:
+        is_invariant = dot in loops and not any(homes[dot.a] in op.blocks for op in loops[dot].walk())
+        if is_invariant and not readable_buffer(dot.a):
             dot.a = through_buffer(dot.a, dot)
         if not readable_buffer(dot.b):
             dot.b = through_buffer(dot.b, dot)
@@ -142,16 +138,15 @@ def _place(owner: Op, block: Block, used_by: dict[Value, list[Op]], ready: dict[
     in_flight: list[Op] = []
     for op in block.ops:
         needed = set(free_values(op))
-        if isinstance(op, ttng.WarpGroupDot) and used_by[op.c] == [op]:
-            needed.discard(op.c)  # the hardware orders dots that add to one accumulator
+        if isinstance(op, ttng.WarpGroupDot) and used_by[op.c] == [op] and _continues(op):
+            needed.discard(op.c)
         has_dots = any(isinstance(inner, ttng.WarpGroupDot) for inner in op.walk() if inner is not op)
+        is_barrier = isinstance(op, gpu.Barrier | gpu.LocalBarrier)
         is_end = op is block.terminator or "wt.ends_iteration" in op.attrs
         if is_end and pending and all(_can_fly(dot, owner, used_by) for dot in pending):
             in_flight += pending
             finish(len(pending), len(pending))  # what is over then is the dots of the iteration before
-        elif pending and (
-            op is block.terminator or has_dots or op.name in ("ttg.local_barrier", "gpu.barrier")
-        ):
+        elif pending and (is_end or has_dots or is_barrier):
             finish(len(pending), 0)
         elif count := max((i + 1 for i, dot in enumerate(pending) if dot.result in needed), default=0):
             finish(count, len(pending) - count)
@@ -167,6 +162,11 @@ def _place(owner: Op, block: Block, used_by: dict[Value, list[Op]], ready: dict[
             ready.update(zip(results, done.results, strict=False))
     block.ops = b.ops
     return in_flight
+
+
+def _continues(dot: ttng.WarpGroupDot) -> bool:
+    """The hardware orders dots of one shape that add to one accumulator, so those need no wait."""
+    return isinstance(dot.c.op, ttng.WarpGroupDot) and dot.c.op.b.type.element is dot.b.type.element
 
 
 def _can_fly(dot: ttng.WarpGroupDot, loop: Op, used_by: dict[Value, list[Op]]) -> bool:
