@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -57,6 +58,33 @@ def test_the_key_covers_options_target_and_the_compiler(monkeypatch):
     keys.append(launch().hash)
     monkeypatch.setattr(cache, "_compiler_stamp", lambda: "another release")
     assert len({*keys, launch().hash}) == 5
+
+
+def test_the_compilers_stamp_changes_with_our_source_and_with_llvm(tmp_path, monkeypatch):
+    ours, theirs = tmp_path / "wavetile/runtime/cache.py", tmp_path / "llvmlite/_version.py"
+    monkeypatch.setattr(cache, "__file__", str(ours))
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: SimpleNamespace(origin=str(theirs)))
+    for path in (ours, theirs):
+        path.parent.mkdir(parents=True)
+        path.write_text("1")
+    stamps = {cache._compiler_stamp.__wrapped__()}
+    for path in (ours, theirs):
+        path.write_text("1.1")
+        stamps.add(cache._compiler_stamp.__wrapped__())
+    assert len(stamps) == 3
+
+
+def test_a_read_only_cache_is_still_read(monkeypatch):
+    stored = launch()
+
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    for name in ("os.utime", "pathlib.Path.write_bytes", "pathlib.Path.unlink"):
+        monkeypatch.setattr(name, refuse)
+    launch(16)
+    monkeypatch.delattr("wavetile.targets.compiler.compile_module")
+    assert launch().hash == stored.hash
 
 
 @pytest.mark.parametrize(
