@@ -126,3 +126,13 @@ def test_hints_that_would_spill_or_stall_are_improved_unless_they_bind(binding, 
     compiled = tall.compile(HALVES, HALVES, HALVES, 3, target="sm_90", num_stages=2, binding_hints=binding)
     assert compiled.binary.num_warps == warps
     assert f"memdesc<{stages}x256x64xf16" in compiled.asm["ttgir"]
+
+
+def test_ir_that_uses_the_copy_engine_compiles_again_but_only_for_hopper(tmp_path):
+    compiled, path = compile_matmul(), tmp_path / "matmul.ttgir"
+    path.write_text(compiled.asm["ttgir"])
+    again = wavetile.compile(path, target="sm_90")
+    assert again.binary.parameters == compiled.binary.parameters
+    assert "cp.async.bulk.tensor" in again.asm["ptx"]
+    with pytest.raises(wavetile.CompilationError, match="is for sm_90"):
+        wavetile.compile(path, target="sm_80")

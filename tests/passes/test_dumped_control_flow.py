@@ -105,6 +105,11 @@ def calling(name, callee, times=1):
         ("tt.func @kernel() {\ncf.br ^again\n^again:\ncf.br ^again\n}", "jumps backwards"),
         ("tt.func @kernel(%x: i32) {\n%0 = llvm.add %x, %x : i32\ntt.return\n}", "is not tile IR"),
         (
+            "tt.func @kernel(%p: !tt.ptr<i32, 4>, %x: i32) {\n"
+            "%0 = tt.atomic_rmw add, relaxed, gpu, %p, %x : (!tt.ptr<i32, 4>, i32) -> i32\ntt.return\n}",
+            "constant memory",
+        ),
+        (
             "tt.func @kernel(%x: i32) {\n%0 = tt.splat %x : i32 -> tensor<2097152xi32>\ntt.return\n}",
             "the most",
         ),

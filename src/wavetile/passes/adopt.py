@@ -35,6 +35,11 @@ def adopt(module: Module, context: Context) -> None:
                 raise op.error("is not tile IR, so it cannot be compiled")
             if isinstance(op, tt.DescriptorReduce) and op.kind in ("inc", "dec"):
                 raise op.error(f"cannot be compiled with the kind {op.kind!r}")
+            if (
+                isinstance(op, tt.Store | tt.AtomicRMW | tt.AtomicCAS)
+                and op.operands[0].type.scalar.space == 4
+            ):
+                raise op.error("writes to constant memory")
             for value in _defined(op):
                 _check_type(op, value.type)
             if laid_out:
@@ -67,6 +72,8 @@ def require_layouts(module: Module) -> None:
 def _check_laid_out(op: Op, module: Module, context: Context) -> None:
     if op.attrs.get("ttg.num-warps", module.num_warps) != module.num_warps:
         raise op.error("has a number of warps of its own, which cannot be compiled")
+    if op.name.startswith("ttng.") and context.target.name != "sm_90":
+        raise op.error(f"is for sm_90, not {context.target.name}; start from the .ttir")
     if isinstance(op, _DESCRIPTOR_ACCESSES) and not context.target.has_descriptor(op.desc, module):
         raise op.error("cannot be compiled once it has a layout; start from the .ttir")
     if isinstance(op, tt.Cat) or (isinstance(op, tt.Reshape) and op.allow_reorder):

@@ -28,7 +28,10 @@ def expand_descriptors(module: Module, context: Context) -> None:
         return
     uses = users(function)
     direct = [each for each in sources if all(isinstance(user, _ACCESSES) for user in uses[each])]
-    expansion = _Expansion({each for each in direct if context.target.has_descriptor(each, module)})
+    kept = {each for each in direct if context.target.has_descriptor(each, module)}
+    # In a file of IR with layouts, the copy engine may have taken a descriptor already.
+    kept.update(each for each in sources if any(user.name.startswith("ttng.") for user in uses[each]))
+    expansion = _Expansion(kept)
     expansion.function(function)
 
 
