@@ -94,6 +94,21 @@ def test_a_result_feeds_the_next_dot_from_registers(target, monkeypatch):
     ]
 
 
+def test_an_accumulator_of_256_registers_stays_in_agprs():
+    @wavetile.jit
+    def repeated(a, b, c, count):
+        total = tl.zeros((128, 128), tl.float32)
+        for i in range(count):
+            total = tl.dot(tl.load(tile(a + i * 1024, 128, 8)), tl.load(tile(b, 8, 128)), total)
+        tl.store(tile(c, 128, 128), total.to(tl.float16))
+
+    a, b, c = small((3, 128, 8)), small((8, 128)), small((128, 128))
+    compiled = repeated[(1,)](a, b, c, 3, num_warps=1, binding_hints=True)
+    assert_array_equal(c, a.astype(float).sum(0) @ b)
+    (loop,) = [block for block in compiled.asm["amdgcn"].split("\n.LBB") if "v_mfma" in block]
+    assert "v_accvgpr" not in loop[: loop.index("s_cbranch")]
+
+
 def scaled_operand(format, rows, k):
     """What the kernel loads, its scales, and the numbers that they stand for; each has K last."""
     scales = RNG.integers(125, 130, (rows, k // 32), np.uint8)

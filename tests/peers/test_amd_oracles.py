@@ -11,8 +11,7 @@ import pytest
 import wavetile
 import wavetile.language as tl
 from wavetile.layout import DotOperand, Mfma
-from wavetile.targets import codegen
-from wavetile.targets.amd.backend import TRIPLE
+from wavetile.targets.amd.backend import generate
 from wavetile.targets.amd.matrix_cores import INSTRUCTIONS
 
 SHARED = Path(__file__).parents[3] / "shared"
@@ -42,7 +41,7 @@ def test_code_object_loads_as_that_of_lld(target, tmp_path):
     compiled = spread.compile(np.zeros(4, np.float32), 1000, target=target)
     ours, theirs, unlinked = (tmp_path / name for name in ("ours.hsaco", "theirs.hsaco", "kernel.o"))
     ours.write_bytes(compiled.asm["hsaco"])
-    unlinked.write_bytes(codegen.generate(compiled.asm["llir"], TRIPLE, target, binary=True))
+    unlinked.write_bytes(generate(compiled.asm["llir"], target, binary=True))
     run("ld.lld-22", "-shared", unlinked, "-o", theirs)
     assert loaded(ours) == loaded(theirs)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -14,9 +15,10 @@ _lock = threading.Lock()  # a target machine is reused, and serves one module at
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 llvm.set_option("", "-nvptx-short-ptr")  # shared-memory addresses are 32 bits
-llvm.set_option("", "-amdgpu-mfma-vgpr-form")  # accumulators stay where vector instructions can reach them
 llvm.set_option("", "-amdgpu-scalar-ir-passes=0")  # our builder has done their work
-llvm.set_option("", "-amdgpu-enable-uniform-intrinsic-combine=0")  # it drops the hints that keep values scalar
+llvm.set_option(
+    "", "-amdgpu-enable-uniform-intrinsic-combine=0"
+)  # it drops the hints that keep values scalar
 
 
 @cache
@@ -27,9 +29,13 @@ def _machine(triple: str, cpu: str, features: str) -> Any:
     return machine
 
 
-def generate(text: str, triple: str, cpu: str, features: str = "", binary: bool = False) -> Any:
-    """The assembly of an LLVM module, or with `binary` its object file."""
+def generate(
+    text: str, triple: str, cpu: str, features: str = "", binary: bool = False, options: Sequence[str] = ()
+) -> Any:
+    """The assembly of an LLVM module, or with `binary` its object file. LLVM keeps `options` set."""
     with _lock:
+        for option in options:
+            llvm.set_option("", option)
         machine = _machine(triple, cpu, features)
         module = llvm.parse_assembly(
             f'target datalayout = "{machine.target_data}"\n{text}', llvm.create_context()

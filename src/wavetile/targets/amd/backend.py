@@ -25,9 +25,16 @@ from . import buffers, copies, exchanges, maths, matrix_cores, mfma, operands  #
 from .code_object import link
 from .convert_buffer_ops import convert_buffer_ops
 from .index_pointers import index_pointers
-from .lowering import AmdLowering
+from .lowering import IN_AGPRS, AmdLowering
 
 TRIPLE = "amdgcn-amd-amdhsa"
+
+
+def generate(llir: str, chip: str, binary: bool) -> Any:
+    """Accumulators stay where vector instructions can reach them, unless the kernel says they do not fit."""
+    fit = int(f'"{IN_AGPRS}"=' not in llir)
+    options = f"-amdgpu-mfma-vgpr-form={fit}", f"-amdgpu-codegenprepare-break-large-phis={fit}"
+    return codegen.generate(llir, TRIPLE, chip, binary=binary, options=options)
 
 
 class Cdna(Backend):
@@ -89,6 +96,5 @@ class Cdna(Backend):
 
     def machine_code(self, stage: str, llir: str) -> str | bytes:
         """Assembly or a code object. llvmlite has no assembler, so neither can be made from the other."""
-        if stage == "amdgcn":
-            return codegen.generate(llir, TRIPLE, self.name)
-        return link(codegen.generate(llir, TRIPLE, self.name, binary=True))
+        code = generate(llir, self.name, binary=stage == "hsaco")
+        return link(code) if stage == "hsaco" else code

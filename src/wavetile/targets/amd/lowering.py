@@ -25,6 +25,7 @@ SCOPES = {"cta": "workgroup", "gpu": "agent", "sys": ""}
 _ORDERINGS = {"relaxed": "monotonic", "acquire": "acquire", "release": "release", "acq_rel": "acq_rel"}
 _ATOMIC_KINDS = {"exch": "xchg"}  # the others have the same name in LLVM
 
+IN_AGPRS = "wavetile-accumulators-in-agprs"  # an attribute of the kernel
 _FIRST_LANE = "llvm.amdgcn.readfirstlane"
 
 _SIMDS, _MOST_WAVES = 4, 8  # in a compute unit, and on each SIMD
@@ -65,6 +66,7 @@ class AmdLowering(Lowering):
         self.lds_bytes = module.attrs.get("ttg.shared", 0)
         self.splitter = Splitter(self.code, self.is_uniform)
         self.copies = any(isinstance(op, ttg.AsyncCopy | amdg.BufferLoadToLocal) for op in function.walk())
+        self.needs_agprs = False
         self._uniform: dict[Value, bool] = {}
 
     # What is known of the kernel's scalars.
@@ -225,6 +227,8 @@ class AmdLowering(Lowering):
             blocks = self.context.target.shared_bytes // self.lds_bytes
             most = min(-(-blocks * self.num_warps // _SIMDS), _MOST_WAVES)
             kernel.attrs["amdgpu-waves-per-eu"] = f"{least},{max(least, most)}"
+        if self.needs_agprs:
+            kernel.attrs[IN_AGPRS] = ""
         for attrs in kernel.arg_attrs:
             attrs["inreg"] = True  # preloaded into scalar registers, as far as those go
 

@@ -5,16 +5,18 @@ A transposed result needs no other instruction: (A B)' is B' A', so the operands
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 from ...ir import Value
-from ...ir.dialects import tt, wt
+from ...ir.dialects import scf, tt, wt
 from ...ir.types import Vector, i8, i32
 from ...layout import DotOperand, Layout, Mfma, gf2
 from ...lower.builder import number
 from .lowering import AmdLowering, rule
 from .matrix_cores import F8F6F4_FORMATS, Instruction, instruction_for
 
+_VECTOR_REGISTERS = 256  # that ordinary instructions can name
 _BLOCKS = 16  # of a 4x4 instruction
 
 
@@ -42,6 +44,24 @@ def dot(lw: AmdLowering, op: tt.Dot) -> Any:
         for slot, reg in zip(slots, code.unpack(vector), strict=True)
     }
     return [held[element] for element in gf2.span(tile.layout.reg)]
+
+
+@rule(scf.For)
+def carry_accumulators(lw: AmdLowering, op: scf.For) -> Any:
+    """Accumulators that would fill the vector registers go in the accumulation registers instead.
+
+    LLVM leaves them there only if each instruction's result goes round the loop as one vector.
+    """
+    pairs = zip(op.carried, op.body.terminator.values, strict=True)
+    sums = [arg for arg, last in pairs if isinstance(last.op, tt.Dot) and last.op.c is arg]
+    sums = [arg for arg in sums if isinstance(arg.type.encoding, Mfma)]
+    if sum(arg.type.layout.registers * arg.type.element.bits for arg in sums) >= 32 * _VECTOR_REGISTERS:
+        lw.needs_agprs = True
+        for arg in sums:
+            lw.loaded_widths[arg] = min(
+                prod(arg.type.encoding.instr_shape[:2]) // 64, arg.type.layout.registers
+            )
+    return NotImplemented
 
 
 def _instruction(lw: AmdLowering, op: tt.Dot, encoding: Mfma) -> tuple[Instruction, list[_Operand]]:
