@@ -197,7 +197,12 @@ class Writer:
 
     def index(self):
         shape = self.shape()
-        self.let(self.offsets(shape, twisted=True)[0] + ".to(tl.int32)", shape, "int32")
+        at = self.offsets(shape, twisted=True)[0] + ".to(tl.int32)"
+        if self.odds(0.6):  # aligned runs on both sides of zero, where division is easy to get wrong
+            shape = shape[-1:]
+            run = f"{self.pick(['minus', '(tl.program_id(0) - 1)'])} * {shape[0]} + tl.arange(0, {shape[0]})"
+            at = f"({run}) {self.pick(['%', '//'])} {self.pick([4, 16, 'n', 'm'])}"
+        self.let(at, shape, "int32")
 
     # Memory.
 
