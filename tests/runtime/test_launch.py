@@ -108,6 +108,7 @@ def test_tuples_and_descriptors():
         (lambda k: k[(1,)](X, X, 2.0), "argument `n` of `scale` is missing"),
         (lambda k: k[(1,)](X, X, 2.0, 1, 64, 5), "1 too many"),
         (lambda k: k[(1,)](X, {}, 2.0, 1), "argument `out` of `scale` is a dict"),
+        (lambda k: k[(1,)]([1.0], X, 2.0, 1), "argument `x` of `scale` is a list"),
         (lambda k: k[(1,)](X.astype(">f4"), X, 2.0, 1), "argument `x` of `scale` has elements of type >f4"),
         (lambda k: k[(1,)](X, X, 2.0, 2**64), "does not fit in 64 bits"),
         (lambda k: k[(1,)](X, X, 2.0, 1, num_warp=4), "did you mean `num_warps`"),
@@ -126,6 +127,14 @@ def test_a_wrong_launch_is_explained_at_its_line(launch, message):
         with pytest.raises(CompilationError, match=message) as caught:
             launch(kernel)
         assert caught.value.loc[:2] == (__file__, launch.__code__.co_firstlineno)
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"), [(None, "None"), ("x", "'x'"), (7, "a number"), (0.5, "a number")]
+)
+def test_what_stands_in_for_a_tensor_is_named(value, shown):
+    with pytest.raises(CompilationError, match=f"argument `x` is {shown}"):
+        scale[(1,)](value, X.copy(), 2.0, 100)
 
 
 def test_a_changed_global_is_compiled_in(monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import namedtuple
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -37,9 +38,29 @@ def generate(
         for param, argument in zip(source.params, arguments, strict=True):
             read_only = param.annotation is const or str(param.annotation).endswith(".const")
             variables[param.name] = _declare(function, param.name, argument, read_only)
-        _run(source, variables, is_kernel=True)
+        try:
+            _run(source, variables, is_kernel=True)
+        except Exception as error:
+            if not (suspects := _suspects(source, arguments, current.loc, str(error))):
+                raise
+            message = getattr(error, "message", error)
+            raise CompilationError(f"{message}; {suspects}", current.loc) from error
         current.add(tt.Return([], loc=source.location))
     return Module(Block((), [function]), loc=source.location)
+
+
+def _suspects(source: KernelSource, arguments: Sequence[signature.Argument], loc: Any, problem: str) -> str:
+    """The arguments on the line of an error that are likely to be its cause, as a tensor was meant."""
+    while loc.caller:
+        loc = loc.caller
+    names, found = re.findall(r"\w+", loc.excerpt()), []
+    for param, argument in zip(source.params, arguments, strict=True):
+        match argument if param.name in names and not param.is_constexpr else None:
+            case signature.Constant(None | str() as value):
+                found.append(f"argument `{param.name}` is {value!r}")
+            case signature.Constant(int()) | signature.Scalar() if "pointer" in problem:
+                found.append(f"argument `{param.name}` is a number")
+    return ", and ".join(found)
 
 
 @contextmanager

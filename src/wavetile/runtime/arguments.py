@@ -180,7 +180,7 @@ class Call:
             ask = not param.do_not_specialize
             aligned = ask and not param.do_not_specialize_on_alignment and address % 16 == 0
             return Pointer(self._dtype(name, value), 16 if aligned else 1, specialize=ask)
-        if isinstance(value, tuple | list):
+        if isinstance(value, tuple):
             items = (self._specialise(param, f"{name}[{n}]", item) for n, item in enumerate(value))
             return Group(tuple(items), getattr(value, "_fields", None))
         if isinstance(value, TensorDescriptor):

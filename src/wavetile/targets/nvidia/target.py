@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -89,7 +88,5 @@ class Nvidia(Backend):
         return self.is_hopper and fits_copy_engine(descriptor, module)
 
     def assemble(self, kernel: llvm.Func, context: Context) -> dict[str, str | bytes]:
-        # PTX has only these characters for names.
-        kernel.symbol = re.sub(r"[^A-Za-z0-9_]", lambda found: f"_u{ord(found[0]):x}", kernel.symbol)
         text = to_llvm(kernel, TRIPLE)
         return {"llir": text, "ptx": generate(text, TRIPLE, self.cpu, PTX_VERSION)}
