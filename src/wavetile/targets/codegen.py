@@ -16,9 +16,7 @@ llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 llvm.set_option("", "-nvptx-short-ptr")  # shared-memory addresses are 32 bits
 llvm.set_option("", "-amdgpu-scalar-ir-passes=0")  # our builder has done their work
-llvm.set_option(
-    "", "-amdgpu-enable-uniform-intrinsic-combine=0"
-)  # it drops hints that keep values scalar
+llvm.set_option("", "-amdgpu-enable-uniform-intrinsic-combine=0")  # it drops hints that keep values scalar
 
 
 @cache
