@@ -75,3 +75,17 @@ def test_merged_steps_stop_where_the_loop_does(monkeypatch, K, masked):
     compiled = short_steps[(1,)](a, b, out, K, K, masked)
     np.testing.assert_array_equal(out, a.astype(np.float32) @ b)
     assert "steps at a time" in notes(compiled)
+
+
+@wavetile.jit
+def one_large_dot(a, b, out):
+    row, col = tl.arange(0, 64)[:, None], tl.arange(0, 128)[None, :]
+    right = tl.load(b + tl.arange(0, 128)[:, None] * 128 + col)
+    tl.store(out + row * 128 + col, tl.dot(tl.load(a + row * 128 + col), right))
+
+
+def test_operands_too_large_for_buffers_pass_through_scratch():
+    a, b = integers(64, 128).astype(np.float32), integers(128, 128).astype(np.float32)
+    out = np.zeros_like(a)
+    assert one_large_dot[(1,)](a, b, out).metadata.shared <= 65536 < a.nbytes + b.nbytes
+    np.testing.assert_array_equal(out, a @ b)

@@ -81,3 +81,9 @@ def test_ampere_code(name, kernels, monkeypatch, tmp_path):
     ptx = compile_workload(WORKLOADS[name], kernels, "sm_80", monkeypatch).asm["ptx"]
     assert "for 'sm_80'" in assemble(ptx, "sm_80", tmp_path)
     assert ("mma.sync" in ptx and "cp.async.c" in ptx) == name.startswith(("matmul", "attention"))
+
+
+def test_the_amd_matmul_has_wide_loads_and_matrix_cores_and_no_spills(kernels, monkeypatch):
+    compiled = compile_workload(suite.SMALL["matmul"], kernels, "gfx942", monkeypatch)
+    assert "buffer_load_dwordx4" in compiled.asm["amdgcn"] and "v_mfma" in compiled.asm["amdgcn"]
+    assert compiled.n_spills == 0

@@ -19,7 +19,6 @@ class MatrixChoice(NamedTuple):
     accumulator: Encoding
     k_width: int  # of both operands' DotOperand encodings
     instruction: str  # for reports
-    reads_shared: bool = False  # the instruction takes its operands from shared memory, as wgmma does
 
 
 class Target(Protocol):

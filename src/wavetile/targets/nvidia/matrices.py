@@ -40,7 +40,7 @@ def choose_matrix(dot: tt.Dot, warps: int, chained: bool, is_hopper: bool) -> Ma
         rows = warps if chained else min(warps, m // 16)
         width = min(256, max(8, n * rows // warps))
         encoding = NvidiaMma(3, 0, (rows, warps // rows), (16, width, k))
-        return MatrixChoice(encoding, 4 // size, f"wgmma m64n{width}k{k}", reads_shared=True)
+        return MatrixChoice(encoding, 4 // size, f"wgmma m64n{width}k{k}")
     if a in FP8:
         return "fp8 needs wgmma, and so 4 warps and a tile of at least 64x16"
     encoding = NvidiaMma(2, 0, _spread(batch, m, n, warps, chained), (*[1] * len(batch), 16, 8))
