@@ -21,7 +21,7 @@ from ..ir.dialects import arith, scf, tt
 from ..ir.dialects.arith import constant_of
 from ..ir.rewrite import has_effects, replace_uses, users
 from ..ir.types import Int, Tile, byte_size, i1, i32, i64
-from .pipeline_loops import stages_of
+from .pipeline_loops import fills_zeros, stages_of
 from .simplify import simplify
 
 MOST_STAGE_BYTES = 48 * 1024
@@ -136,7 +136,7 @@ class _Deepening:
         b = self.b
         if self.drift(load.ptr, axis) or (load.mask and self.drift(load.mask, axis)):
             raise Refused
-        if repr(constant_of(load.other) if load.other else 0) not in ("0", "0.0"):
+        if not fills_zeros(load):
             raise Refused
         pointers, k = self.longer(load.ptr, axis), self.wide(b(tt.MakeRange(0, self.factor * self.depth)))
         exists = b(tt.ExpandDims(b(arith.CmpI("slt", k, b(tt.Splat(live, type=k.type)))), 1 - axis))

@@ -146,7 +146,7 @@ def _ring(load: Op, used_by: dict[Value, list[Op]], facts: Facts, context: Conte
         as_copied = context.target.operand_encoding(load.result, [], facts)
         return Ring(load, alloc, 0) if alloc.result.type.encoding == as_copied else None
     assert isinstance(load, tt.Load | amdg.BufferLoad)
-    if not _fills_zeros(load):  # a copy can do nothing else
+    if not fills_zeros(load):  # a copy can do nothing else
         return None
     tile, shared = load.result.type, alloc.result.type.encoding.layout(load.result.type.shape)
     axis = shared.axis_of(shared.bases[0])
@@ -168,14 +168,15 @@ def _start_first(loop: scf.For, load: Op) -> None:
 
 def _select_late(loop: scf.For, load: Op) -> None:
     """Selecting `other` waits for a buffer load, so leave that to the iteration that uses it."""
-    if isinstance(load, amdg.BufferLoad) and load.mask and load.other and not _fills_zeros(load):
+    if isinstance(load, amdg.BufferLoad) and load.mask and load.other and not fills_zeros(load):
         select = arith.Select(load.mask, load.result, load.other, loc=load.loc)
         replace_uses(loop.body, {load.result: select.result})
         loop.body.ops.insert(loop.body.ops.index(load) + 1, select)
         load.other = None
 
 
-def _fills_zeros(load: tt.Load | amdg.BufferLoad) -> bool:
+def fills_zeros(load: tt.Load | amdg.BufferLoad | amdg.BufferLoadToLocal | ttg.AsyncCopy) -> bool:
+    """Whether masked elements become +0, which is all that a copy to shared memory can give them."""
     return load.other is None or repr(arith.constant_of(load.other)) in ("0", "0.0")
 
 

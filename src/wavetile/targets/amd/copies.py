@@ -8,11 +8,12 @@ from __future__ import annotations
 from typing import Any
 
 from ...ir import Value
-from ...ir.dialects import amdg, arith, llvm, ttg
+from ...ir.dialects import amdg, llvm, ttg
 from ...ir.types import byte_size
 from ...layout import gf2
 from ...lower.memory import load_through_pointers, plan_access, to_stored
 from ...lower.shared import buffer
+from ...passes.pipeline_loops import fills_zeros
 from .buffers import LOAD_POLICIES, Vectors, keep_early, load_vectors
 from .lowering import AmdLowering, rule
 from .operands import fills_in_order
@@ -25,9 +26,8 @@ def copy(lw: AmdLowering, op: Any) -> list[Value]:
     is_buffer_op = isinstance(op, amdg.BufferLoadToLocal)
     access = plan_access(lw, op, op.offsets if is_buffer_op else op.ptr, memory.element)
     layout, size = access.layout, access.width * byte_size(memory.element)
-    fills_zeros = op.other is None or repr(arith.constant_of(op.other)) in ("0", "0.0")
     fits = size in lw.context.target.async_copy_bytes and layout.shape == memory.shared.shape
-    if is_buffer_op and fills_zeros and fits and fills_in_order(layout, memory.shared, access.width):
+    if is_buffer_op and fills_zeros(op) and fits and fills_in_order(layout, memory.shared, access.width):
         vectors, steps = Vectors(lw, op, access), gf2.span(layout.reg)[:: access.width]
         first_lane = lw.first_lane()
         places = memory.addresses((0,) * len(layout.lane) + layout.warp, steps, first_lane)

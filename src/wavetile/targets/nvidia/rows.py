@@ -23,7 +23,7 @@ from ...ir.rewrite import remove_dead, replace_uses
 from ...ir.types import MemDesc, TensorDesc, Tile, byte_size, i32, i64
 from ...layout import NvmmaShared
 from ...passes.dead_edges import Axes, conditions
-from ...passes.pipeline_loops import early_loads
+from ...passes.pipeline_loops import early_loads, fills_zeros
 
 LEAST_BYTES = 2048  # threads copy a smaller tile sooner than the copy engine starts
 
@@ -107,7 +107,7 @@ def _row_load(
     if max(buffer.shape) > ROW_MAP_EXTENT or buffer.size * size < LEAST_BYTES:
         return None
     along = 0 if buffer.encoding.transposed else 1
-    if repr(constant_of(load.other) if load.other else 0) not in ("0", "0.0"):
+    if not fills_zeros(load):
         return None
     found = _rectangle(load.ptr, (0, 1), facts)
     limits = [_limit(*term, facts) for term in conditions(load.mask, (0, 1))] if load.mask else []
