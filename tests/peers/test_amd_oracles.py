@@ -11,8 +11,9 @@ import pytest
 import wavetile
 import wavetile.language as tl
 from wavetile.layout import DotOperand, Mfma
-from wavetile.targets.amd.backend import generate
+from wavetile.targets.amd.backend import llvm_job
 from wavetile.targets.amd.matrix_cores import INSTRUCTIONS
+from wavetile.targets.codegen import generate
 
 SHARED = Path(__file__).parents[3] / "shared"
 
@@ -41,7 +42,7 @@ def test_code_object_loads_as_that_of_lld(target, tmp_path):
     compiled = spread.compile(np.zeros(4, np.float32), 1000, target=target)
     ours, theirs, unlinked = (tmp_path / name for name in ("ours.hsaco", "theirs.hsaco", "kernel.o"))
     ours.write_bytes(compiled.asm["hsaco"])
-    unlinked.write_bytes(generate(compiled.asm["llir"], target, binary=True))
+    unlinked.write_bytes(generate([llvm_job(compiled.asm["llir"], target, binary=True)])[0])
     run("ld.lld-22", "-shared", unlinked, "-o", theirs)
     assert loaded(ours) == loaded(theirs)
 

@@ -7,12 +7,18 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from .errors import Location
+from .settings import AMD_TARGETS
 
 # A row map starts at a variable of the kernel's module. For a box that lies wholly past a map's edge, the
 # copy engine was seen to fault unless there is real memory at the start.
 ROW_MAP_ORIGIN, ROW_MAP_ORIGIN_BYTES = "row_map_origin", 128 * 1024
 ROW_MAP_PAGE_BITS = 34  # its outermost axis steps by this power of two of bytes, and the next by 16 bytes
 ROW_MAP_EXTENT = 256  # of its rows, and of the elements in each
+
+
+def code_stages(target: str) -> tuple[str, ...]:
+    """The forms of a target's machine code. The emulator takes the first, and a card the last."""
+    return ("amdgcn", "hsaco") if target in AMD_TARGETS else ("ptx",)
 
 
 class Parameter(NamedTuple):
@@ -53,7 +59,7 @@ class Note(NamedTuple):
 class Binary:
     name: str
     target: str
-    asm: Mapping[str, str | bytes]  # by stage: ttir, ttgir, llir, then amdgcn or hsaco, or ptx
+    asm: Mapping[str, str | bytes]  # by stage: ttir, ttgir, llir, then some of the `code_stages`
     parameters: list[Parameter]
     num_warps: int  # in each block
     warp_size: int

@@ -20,7 +20,6 @@ class Context:
     options: Options = field(default_factory=Options)
     budget: int | None = None  # bytes of shared memory to fit into; `wavetile opt` has no limit
     stage_limit: int | None = None  # set when a pipeline of more stages did not fit
-    for_card: bool = False  # a GPU will load the kernel, so it needs the code object sooner than the assembly
     programs_per_block: int = 1
     spans: dict[Any, tuple[int, int]] = field(default_factory=dict)  # of sums of offsets, as the launch found
     apart: set[Pair] = field(default_factory=set)  # the arguments whose storages it found not to overlap

@@ -15,16 +15,23 @@ from wavetile.base.options import Options
 
 from . import devices
 from .devices import Device, Program
-from .stages import Stages
+from .stages import MakeCode, Stages
 
 
 class CompiledKernel:
     """One kernel's machine code for one target, with every stage that led to it in `asm`."""
 
-    def __init__(self, binary: Binary, options: Options, key: str, launch: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        binary: Binary,
+        options: Options,
+        key: str,
+        launch: Callable[..., Any],
+        make_code: MakeCode | None = None,
+    ) -> None:
         self.binary, self.options = binary, options
         self.name, self.target = binary.name, binary.target
-        self.asm = binary.asm = Stages(binary)
+        self.asm = binary.asm = Stages(binary, make_code)
         self.hash = key
         self._launch = launch
         self._programs: dict[Device, Program] = {}

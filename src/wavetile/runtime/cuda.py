@@ -32,7 +32,7 @@ from .errors import DeviceError, LaunchError, call_site
 from .gpu import GpuDevice, GpuProgram, Library
 from .launch_options import Grid
 from .ptx import assemble
-from .stored import bytes_from_json, bytes_to_json
+from .stored import code_from_json, code_to_json
 
 _DEVICE_ATTRIBUTES = {
     "warpSize": 10,
@@ -119,9 +119,9 @@ class CudaDevice(GpuDevice):
         key = cache.key(ptx, gpu_name, self.library.get(c_int, "cuDriverGetVersion").value)
         image: bytes | None
         if stored := cache.load(key):
-            image = bytes_from_json(stored)
+            image = code_from_json(stored)
         elif image := assemble(ptx, gpu_name):
-            cache.store(key, bytes_to_json(image))
+            cache.store(key, code_to_json(image))
         with self.selected():
             return CudaProgram(self, binary, image or ptx.encode())
 

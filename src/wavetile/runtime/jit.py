@@ -54,7 +54,7 @@ class Request(NamedTuple):
     device: Device
 
     def kernel(self) -> CompiledKernel:
-        return self.variants.kernel(self.answers, self.device.is_gpu)
+        return self.variants.kernel(self.answers, self.device)
 
 
 class JITFunction(KernelSource, KernelInterface):
@@ -114,7 +114,8 @@ class JITFunction(KernelSource, KernelInterface):
 
     def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> CompiledKernel:
         if warmup:
-            return self._compiled(self.request(args, kwargs, grid))
+            recording.note(kernel := self.request(args, kwargs, grid).kernel())
+            return kernel
         return self._binder(grid, *args, **kwargs)
 
     def compile(self, *args: Any, **kwargs: Any) -> CompiledKernel:
@@ -124,7 +125,9 @@ class JITFunction(KernelSource, KernelInterface):
         if "target" not in self.arg_names[len(args) :] or isinstance(kwargs.get("target"), str):
             target = kwargs.pop("target", None)
         mocked = tuple(map(MockTensor.wrap_dtype, args))
-        return self._compiled(self.request(mocked, kwargs, None, target and devices.target_name(target)))
+        request = self.request(mocked, kwargs, None, target and devices.target_name(target))
+        recording.note(kernel := request.variants.kernel(request.answers))
+        return kernel
 
     def request(
         self, args: Sequence[Any], kwargs: dict[str, Any], grid: Any, target: str | None = None
@@ -240,10 +243,6 @@ class JITFunction(KernelSource, KernelInterface):
         variants = self.variants(call.arguments_for(device.target), options, device.target)
         answers = variants.answer(call.values, grid if all(grid) else (1, 1, 1), call.tensors)
         return Request(variants, answers, device)
-
-    def _compiled(self, request: Request) -> CompiledKernel:
-        recording.note(kernel := request.kernel())
-        return kernel
 
     def _launch(
         self,

@@ -57,7 +57,7 @@ class Memo(dict[Any, Any]):
         if 0 < len(counts) <= 3 and {*map(type, counts)} == {int} and min(counts) > 0 and max(counts) < 2**31:
             grid: Any = (*counts, 1, 1)[:3]
             values = [key[2 + 2 * place] or 0 for place in places]
-            kernel = variants.kernel(variants.questions.answer(values, grid, overlaps), device.is_gpu)
+            kernel = variants.kernel(variants.questions.answer(values, grid, overlaps), device)
             if launcher := kernel.program(device).shortcut(grid, values, given, kernel):
                 if len(self) >= LIMIT:
                     self.clear()

@@ -51,6 +51,8 @@ def compile_all(requests: Sequence[Request]) -> None:
 
 
 def _fork(requests: Sequence[Request]) -> int:
+    from wavetile.targets import codegen
+
     # Python warns that another thread may hold a lock. The one that the child needs is held by us.
     with COMPILING, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         child = os.fork()
@@ -60,6 +62,7 @@ def _fork(requests: Sequence[Request]) -> int:
         for request in requests:
             with contextlib.suppress(WavetileError):
                 request.kernel()
+        codegen.stop_workers()
     finally:
         os._exit(0)
 

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from wavetile.base import settings
-from wavetile.base.binary import Binary
+from wavetile.base.binary import Binary, code_stages
 
-from . import cache
-from .stored import bytes_from_json, bytes_to_json
-
-_AMD_STAGES = ("amdgcn", "hsaco")
+MakeCode = Callable[[str, str], str | bytes]  # a stage of machine code, from its name and the LLVM IR
 
 
 class Stages(Mapping[str, Any]):
-    """AMD's last two stages each cost a run of LLVM. A compile makes one, and the other is made on demand."""
+    """A launch makes only the machine code that its device takes. AMD's other form is made on demand."""
 
-    def __init__(self, binary: Binary) -> None:
-        self._target, self._made = binary.target, dict(binary.asm)
-        last = _AMD_STAGES if binary.target in settings.AMD_TARGETS else ()
+    def __init__(self, binary: Binary, make: MakeCode | None) -> None:
+        self._made, self._make = dict(binary.asm), make
+        last = code_stages(binary.target)
         self._names = [*(stage for stage in self._made if stage not in last), *last]
 
     def __iter__(self) -> Iterator[str]:
@@ -32,17 +28,6 @@ class Stages(Mapping[str, Any]):
         return stage in self._names
 
     def __getitem__(self, stage: str) -> Any:
-        if stage not in self._made and stage in self._names:
-            self._made[stage] = _machine_code(stage, self._target, str(self._made["llir"]))
+        if self._make and stage in self._names and stage not in self._made:
+            self._made[stage] = self._make(stage, str(self._made["llir"]))
         return self._made[stage]
-
-
-def _machine_code(stage: str, target: str, llir: str) -> str | bytes:
-    key = cache.key(stage, target, llir)
-    if stored := cache.load(key):
-        return bytes_from_json(stored) if stage == "hsaco" else stored
-    from wavetile.targets.amd import TARGETS
-
-    code = TARGETS[target].machine_code(stage, llir)
-    cache.store(key, bytes_to_json(code) if isinstance(code, bytes) else code)
-    return code

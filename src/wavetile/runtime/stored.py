@@ -10,12 +10,12 @@ from wavetile.base.binary import Binary, Note, Parameter
 from wavetile.base.errors import Location
 
 
-def bytes_to_json(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+def code_to_json(code: str | bytes) -> Any:
+    return code if isinstance(code, str) else {"bytes": base64.b64encode(code).decode()}
 
 
-def bytes_from_json(text: str) -> bytes:
-    return base64.b64decode(text)
+def code_from_json(stored: Any) -> Any:
+    return stored if isinstance(stored, str) else base64.b64decode(stored["bytes"])
 
 
 def location_from_json(fields: Any) -> Location | None:
@@ -27,19 +27,13 @@ def location_from_json(fields: Any) -> Location | None:
 
 def binary_to_json(binary: Binary) -> dict[str, Any]:
     fields = {field.name: getattr(binary, field.name) for field in dataclasses.fields(binary)}
-    fields["asm"] = {
-        stage: {"bytes": bytes_to_json(code)} if isinstance(code, bytes) else code
-        for stage, code in binary.asm.items()
-    }
+    fields["asm"] = {stage: code_to_json(code) for stage, code in binary.asm.items()}
     return fields
 
 
 def binary_from_json(fields: dict[str, Any]) -> Binary:
     binary = Binary(**fields)
-    binary.asm = {
-        stage: code if isinstance(code, str) else bytes_from_json(code["bytes"])
-        for stage, code in fields["asm"].items()
-    }
+    binary.asm = {stage: code_from_json(code) for stage, code in fields["asm"].items()}
     binary.parameters = [
         Parameter._make(tuple(item) if isinstance(item, list) else item for item in parameter)
         for parameter in fields["parameters"]

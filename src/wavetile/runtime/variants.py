@@ -7,28 +7,31 @@ them on disk never imports the compiler.
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from wavetile.base import settings
-from wavetile.base.binary import Binary
+from wavetile.base.binary import Binary, code_stages
 from wavetile.base.options import Options
 from wavetile.base.questions import Overlaps, Questions
 
 from . import cache
 from .bug_report import blaming_ourselves
 from .compiled import CompiledKernel
+from .devices import Device
 from .launch_options import Grid
 from .memory import overlaps
-from .stored import binary_from_json, binary_to_json
+from .stored import binary_from_json, binary_to_json, code_from_json, code_to_json
 
 if TYPE_CHECKING:
     from wavetile.ir import Module
 
 Answers = tuple[int, ...] | None  # None: assume nothing
 
-# Interned types and LLVM's state are shared, and under the GIL a second thread would gain nothing.
+# Interned types are shared, and under the GIL a second thread would gain little.
 COMPILING = threading.RLock()
 
 
@@ -75,33 +78,60 @@ class Variants:
         """Whether that kernel could be had without compiling."""
         return answers in self._kernels or cache.load(cache.key(self._key, answers)) is not None
 
-    def kernel(self, answers: Answers, for_card: bool = False) -> CompiledKernel:
+    def kernel(self, answers: Answers, device: Device | None = None) -> CompiledKernel:
+        """A new one gets the form of machine code that `device` takes; with no device, every form."""
         if answers not in self._kernels:
             with COMPILING:
                 if answers not in self._kernels:
                     key = cache.key(self._key, answers)
                     stored = cache.load(key)
-                    binary = binary_from_json(stored) if stored else self._compile(key, answers, for_card)
+                    binary = binary_from_json(stored) if stored else self._compile(key, answers, device)
                     self._prepared = None
-                    self._kernels[answers] = CompiledKernel(binary, self.options, key, self._launch)
+                    make_code = functools.partial(self._machine_code, answers)
+                    self._kernels[answers] = CompiledKernel(
+                        binary, self.options, key, self._launch, make_code
+                    )
         return self._kernels[answers]
 
+    def _blaming_ourselves(self, answers: Answers = None) -> AbstractContextManager[None]:
+        return blaming_ourselves(self._build, f"{self.target}, {self.options}, answers {answers}")
+
     def _prepare(self) -> Module:
+        from wavetile.targets import codegen
+
+        codegen.start_workers(1)  # LLVM loads while we import the rest
         from wavetile.targets.compiler import prepare
 
         module = self._build()
-        with blaming_ourselves(self._build, f"{self.target}, {self.options}"):
+        with self._blaming_ourselves():
             questions = prepare(module, self.target, self.options)
         if self._questions is None:
             self._questions = questions
             cache.store(self._key, questions.to_json())
         return module
 
-    def _compile(self, key: str, answers: Answers, for_card: bool) -> Binary:
+    def _compile(self, key: str, answers: Answers, device: Device | None) -> Binary:
+        from wavetile.targets import codegen
+
+        stages = code_stages(self.target)
+        if device:
+            stages = stages[-1:] if device.is_gpu else stages[:1]
+        codegen.start_workers(len(stages))
         from wavetile.targets.compiler import compile_module
 
         module, self._prepared = self._prepared or self._prepare(), None  # the compiler consumes it
-        with blaming_ourselves(self._build, f"{self.target}, {self.options}, answers {answers}"):
-            binary = compile_module(module, self.target, self.options, answers, for_card)
+        with self._blaming_ourselves(answers):
+            binary = compile_module(module, self.target, self.options, answers, stages)
         cache.store(key, binary_to_json(binary))
         return binary
+
+    def _machine_code(self, answers: Answers, stage: str, llir: str) -> str | bytes:
+        key = cache.key(stage, self.target, llir)
+        if stored := cache.load(key):
+            return code_from_json(stored)
+        from wavetile.targets import get_target
+
+        with COMPILING, self._blaming_ourselves(answers):
+            code = get_target(self.target).machine_code(llir, [stage])[stage]
+        cache.store(key, code_to_json(code))
+        return code

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..base.context import Context
@@ -28,5 +28,9 @@ class Backend(Target):
     max_tile_registers = 4096  # a thread's share of one tile; no hardware has more than 512
 
     @abstractmethod
-    def assemble(self, kernel: llvm.Func, context: Context) -> dict[str, str | bytes]:
-        """The stages from "llir" on."""
+    def llvm_text(self, kernel: llvm.Func) -> str:
+        """The stage "llir"."""
+
+    @abstractmethod
+    def machine_code(self, llir: str, stages: Sequence[str]) -> dict[str, str | bytes]:
+        """Those of the target's `code_stages`."""

@@ -1,42 +1,104 @@
-"""LLVM, through llvmlite. It ends the process on what it cannot select, so send it only what tables list."""
+"""LLVM's code generator, kept out of the user's process.
+
+LLVM ends its process on whatever it cannot select, and cannot be interrupted. So it runs in workers
+(`llvm_worker`), which start while the compiler is still being imported and are kept for later kernels. A
+worker's death is then an exception like any other, and Ctrl-C stops a long compile.
+"""
 
 from __future__ import annotations
 
-import threading
+import atexit
+import contextlib
+import importlib.util
+import pickle
+import subprocess
+import sys
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
-
-import llvmlite.binding as llvm
-
-_lock = threading.Lock()  # a target machine is reused, and serves one module at a time
+from pathlib import Path
+from typing import Any, NamedTuple
 
 
-llvm.initialize_all_targets()
-llvm.initialize_all_asmprinters()
-llvm.set_option("", "-nvptx-short-ptr")  # shared-memory addresses are 32 bits
-llvm.set_option("", "-amdgpu-scalar-ir-passes=0")  # our builder has done their work
-llvm.set_option("", "-amdgpu-enable-uniform-intrinsic-combine=0")  # it drops hints that keep values scalar
+class Job(NamedTuple):
+    text: str  # a module of LLVM IR
+    triple: str
+    cpu: str
+    features: str = ""
+    options: tuple[str, ...] = ()  # they stay set in the worker, so give both values of a switch explicitly
+    binary: bool = False  # an object file, rather than assembly
 
 
-@cache
-def _machine(triple: str, cpu: str, features: str) -> Any:
-    target = llvm.Target.from_triple(triple)
-    machine = target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
-    machine.set_asm_verbosity(True)
-    return machine
+class LlvmFailed(Exception):
+    """Always our fault: the compiler should write only what LLVM can take."""
 
 
-def generate(
-    text: str, triple: str, cpu: str, features: str = "", binary: bool = False, options: Sequence[str] = ()
-) -> Any:
-    """The assembly of an LLVM module, or with `binary` its object file. LLVM keeps `options` set."""
-    with _lock:
-        for option in options:
-            llvm.set_option("", option)
-        machine = _machine(triple, cpu, features)
-        module = llvm.parse_assembly(
-            f'target datalayout = "{machine.target_data}"\n{text}', llvm.create_context()
+class _Worker:
+    def __init__(self) -> None:
+        llvmlite: Any = importlib.util.find_spec("llvmlite")
+        script, packages = Path(__file__).with_name("llvm_worker.py"), Path(llvmlite.origin).parents[1]
+        # -S and -P keep the user's start-up hooks, and the modules beside the script, out of it.
+        self.process: Any = subprocess.Popen(
+            [sys.executable, "-S", "-P", script, packages],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
         )
-        module.verify()
-        return machine.emit_object(module) if binary else machine.emit_assembly(module)
+
+    def is_ours(self) -> bool:
+        """False if it has died; and in a forked copy of this process, since it is not that one's child."""
+        return self.process.poll() is None
+
+    def send(self, job: Job) -> None:
+        with contextlib.suppress(BrokenPipeError):  # `receive` will say why
+            pickle.dump(tuple(job), self.process.stdin)
+            self.process.stdin.flush()
+
+    def receive(self) -> bytes:
+        printed = []
+        for line in self.process.stdout:
+            if line.startswith(b"\0"):
+                size = int(line[1:])
+                if len(code := self.process.stdout.read(size)) == size:
+                    return code
+            printed.append(line.decode(errors="replace"))
+        raise LlvmFailed(f"LLVM ended with status {self.process.wait()}\n{''.join(printed).strip()}")
+
+    def stop(self) -> None:
+        with contextlib.suppress(BrokenPipeError), self.process:
+            self.process.kill()
+
+
+_idle: list[_Worker] = []  # a thread takes a worker off this list to use it
+
+
+def start_workers(count: int) -> None:
+    """Have that many on their way, without waiting for them."""
+    _idle.extend([_take() for _ in range(count)])
+
+
+def _take() -> _Worker:
+    with contextlib.suppress(IndexError):
+        while not (worker := _idle.pop()).is_ours():
+            worker.stop()
+        return worker
+    return _Worker()
+
+
+@atexit.register
+def stop_workers() -> None:
+    while _idle:
+        _idle.pop().stop()
+
+
+def generate(jobs: Sequence[Job]) -> list[bytes]:
+    """The code for each job. They run side by side."""
+    workers = [_take() for _ in jobs]
+    try:
+        for worker, job in zip(workers, jobs, strict=True):
+            worker.send(job)
+        codes = [worker.receive() for worker in workers]
+    except BaseException:
+        for worker in workers:
+            worker.stop()
+        raise
+    _idle.extend(workers)
+    return codes

@@ -7,7 +7,7 @@ Compiling takes two steps, because the compiler has questions for the launch: `p
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -80,10 +80,13 @@ def prepare(module: Module, target: str, options: Options) -> Questions:
 
 
 def compile_module(
-    module: Module, target: str, options: Options, answers: tuple[int, ...] | None, for_card: bool = False
+    module: Module, target: str, options: Options, answers: tuple[int, ...] | None, stages: Sequence[str]
 ) -> Binary:
-    """Consume a prepared module. With no `answers`, nothing is assumed of the launch."""
-    backend, context = get_target(target), replace(_context(target, options), for_card=for_card)
+    """Consume a prepared module, and make those `stages` of its machine code.
+
+    With no `answers`, nothing is assumed of the launch.
+    """
+    backend, context = get_target(target), _context(target, options)
     asm: dict[str, str | bytes] = {}
     if _has_layouts(module):
         context.programs_per_block = module.attrs.get("wt.programs-per-block", 1)
@@ -104,11 +107,12 @@ def compile_module(
         module, context, asm["ttgir"] = _fit(module, context, backend)
 
     function, parameters = module.kernel, _parameters(module)
-    # PTX wants a plain, unused name, and LLVM ends the process on some, such as "llvm.x" and ".text".
+    # PTX wants a plain, unused name, and LLVM fails on some, such as "llvm.x" and ".text".
     function.symbol = re.sub(r"\W|^(?=\d|(_?|global_smem|WARP_SZ)$)", "_", function.symbol, flags=re.ASCII)
     module.body.ops = [function]
     run_passes([Pass(lower)], module, context)
-    asm |= backend.assemble(module.body.terminator, context)
+    asm["llir"] = llir = backend.llvm_text(module.body.terminator)
+    asm |= backend.machine_code(llir, stages)
     return Binary(
         function.symbol,
         target,

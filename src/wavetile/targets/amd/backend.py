@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ...base.context import Context
 from ...base.options import Options
 from ...base.target import MatrixChoice
 from ...ir import Op, Value
@@ -30,11 +29,11 @@ from .lowering import IN_AGPRS, AmdLowering
 TRIPLE = "amdgcn-amd-amdhsa"
 
 
-def generate(llir: str, chip: str, binary: bool) -> Any:
+def llvm_job(llir: str, chip: str, binary: bool) -> codegen.Job:
     """Accumulators stay where vector instructions can reach them, unless the kernel says they do not fit."""
     fit = int(f'"{IN_AGPRS}"=' not in llir)
     options = f"-amdgpu-mfma-vgpr-form={fit}", f"-amdgpu-codegenprepare-break-large-phis={fit}"
-    return codegen.generate(llir, TRIPLE, chip, binary=binary, options=options)
+    return codegen.Job(llir, TRIPLE, chip, options=options, binary=binary)
 
 
 class Cdna(Backend):
@@ -89,12 +88,13 @@ class Cdna(Backend):
             load.result.type.layout, shared, count
         )
 
-    def assemble(self, kernel: llvm.Func, context: Context) -> dict[str, str | bytes]:
-        text = to_llvm(kernel, TRIPLE, [("amdhsa_code_object_version", 500)])
-        stage = "hsaco" if context.for_card else "amdgcn"
-        return {"llir": text, stage: self.machine_code(stage, text)}
+    def llvm_text(self, kernel: llvm.Func) -> str:
+        return to_llvm(kernel, TRIPLE, [("amdhsa_code_object_version", 500)])
 
-    def machine_code(self, stage: str, llir: str) -> str | bytes:
-        """Assembly or a code object. llvmlite has no assembler, so neither can be made from the other."""
-        code = generate(llir, self.name, binary=stage == "hsaco")
-        return link(code) if stage == "hsaco" else code
+    def machine_code(self, llir: str, stages: Sequence[str]) -> dict[str, str | bytes]:
+        """llvmlite has no assembler, so the assembly and the code object each take a run of LLVM."""
+        codes = codegen.generate([llvm_job(llir, self.name, stage == "hsaco") for stage in stages])
+        return {
+            stage: link(code) if stage == "hsaco" else code.decode()
+            for stage, code in zip(stages, codes, strict=True)
+        }

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...base.context import Context
 from ...base.options import Options
 from ...base.target import MatrixChoice
 from ...ir import Module, Op, Value
@@ -17,8 +16,8 @@ from ...lower.llvm_text import to_llvm
 from ...passes.pipeline_loops import pipeline_loops
 from ...passes.simplify import simplify
 from ...passes.stage_operands import stage_operands
+from .. import codegen
 from ..backend import Backend, Pass
-from ..codegen import generate
 
 # Importing a module of rules registers them.
 from . import arithmetic, copies, mma, wgmma  # noqa: F401
@@ -87,6 +86,9 @@ class Nvidia(Backend):
     def has_descriptor(self, descriptor: Value, module: Module) -> bool:
         return self.is_hopper and fits_copy_engine(descriptor, module)
 
-    def assemble(self, kernel: llvm.Func, context: Context) -> dict[str, str | bytes]:
-        text = to_llvm(kernel, TRIPLE)
-        return {"llir": text, "ptx": generate(text, TRIPLE, self.cpu, PTX_VERSION)}
+    def llvm_text(self, kernel: llvm.Func) -> str:
+        return to_llvm(kernel, TRIPLE)
+
+    def machine_code(self, llir: str, stages: Sequence[str]) -> dict[str, str | bytes]:
+        (ptx,) = codegen.generate([codegen.Job(llir, TRIPLE, self.cpu, PTX_VERSION)])
+        return {"ptx": ptx.decode()}
