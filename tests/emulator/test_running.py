@@ -104,16 +104,6 @@ def test_a_stride_of_a_whole_row_of_banks_is_the_worst(target, stride, cycles):
     assert run(body, target=target, lds=8192, count=True).bank_conflict_cycles == cycles
 
 
-def test_helpers_come_from_the_disk_cache_unless_it_is_damaged(tmp_path, monkeypatch):
-    monkeypatch.setenv("WAVETILE_CACHE_DIR", str(tmp_path))
-    text = native.source(counters.count_block)
-    code = native._cached_object("helper1", text)
-    (stored,) = (tmp_path / "emulator").iterdir()
-    assert native._cached_object("helper1", "not even IR") == code
-    stored.write_bytes(stored.read_bytes()[:-9])
-    assert native._cached_object("helper1", text) == code
-
-
 C_LIBRARY = {
     "log2",
     "sin",

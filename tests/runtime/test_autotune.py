@@ -4,7 +4,8 @@ import pytest
 import wavetile
 import wavetile.language as tl
 from wavetile import CompilationError, Config, KernelFault
-from wavetile.runtime import autotuner, cache, devices, parallel
+from wavetile.base import cache
+from wavetile.runtime import autotuner, devices, parallel
 
 from .kernels import fresh
 

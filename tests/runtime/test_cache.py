@@ -4,13 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from wavetile.base import cache, settings
 from wavetile.cli import main
-from wavetile.runtime import cache
 
 from .kernels import fresh, put
 
@@ -19,6 +20,10 @@ from .kernels import fresh, put
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("WAVETILE_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+def path_of(key):
+    return cache._path(cache._read_secret(), key)
 
 
 def launch(value=5, **options):
@@ -61,7 +66,7 @@ def test_the_key_covers_options_target_and_the_compiler(monkeypatch):
 
 
 def test_the_compilers_stamp_changes_with_our_source_and_with_llvm(tmp_path, monkeypatch):
-    ours, theirs = tmp_path / "wavetile/runtime/cache.py", tmp_path / "llvmlite/_version.py"
+    ours, theirs = tmp_path / "wavetile/base/cache.py", tmp_path / "llvmlite/_version.py"
     monkeypatch.setattr(cache, "__file__", str(ours))
     monkeypatch.setattr("importlib.util.find_spec", lambda name: SimpleNamespace(origin=str(theirs)))
     for path in (ours, theirs):
@@ -80,7 +85,7 @@ def test_a_read_only_cache_is_still_read(monkeypatch):
     def refuse(*_, **__):
         raise OSError(errno.EROFS, "Read-only file system")
 
-    for name in ("os.utime", "pathlib.Path.write_bytes", "pathlib.Path.unlink"):
+    for name in ("os.utime", "pathlib.Path.mkdir", "pathlib.Path.unlink"):
         monkeypatch.setattr(name, refuse)
     launch(16)
     monkeypatch.delattr("wavetile.targets.compiler.compile_module")
@@ -98,6 +103,8 @@ def test_a_read_only_cache_is_still_read(monkeypatch):
 )
 def test_a_damaged_entry_is_compiled_again(damage):
     launch()
+    CliRunner().invoke(main, ["cache", "--clear"])  # the emulator's helpers are in memory from here on
+    launch()
     good = {path: path.read_bytes() for path in cache.entries()}
     for path, data in good.items():
         path.write_bytes(damage(data))
@@ -109,7 +116,7 @@ def test_an_entry_under_the_wrong_name_is_a_miss():
     first, second = cache.key(1), cache.key(2)
     cache.store(first, "first")
     cache.store(second, "second")
-    cache._path(first).replace(cache._path(second))
+    path_of(first).replace(path_of(second))
     assert cache.load(second) is None
 
 
@@ -119,21 +126,22 @@ def test_a_folder_that_cannot_be_written_only_costs_time(folder):
 
 
 def test_a_full_disk_leaves_nothing_behind(monkeypatch):
-    write = Path.write_bytes
+    def fill_up(path, *args, **options):
+        file = open(path, *args, **options)  # noqa: SIM115
+        file.write = mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
+        return file
 
-    def fill_up(path, data):
-        write(path, data[:10])
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    cache.store(cache.key(), "there was room for this")
+    before = cache.entries()
+    monkeypatch.setattr(cache, "open", fill_up, raising=False)
     launch()
-    assert not cache.entries()
+    assert cache.entries() == before
 
 
 def test_readers_never_see_half_an_entry_though_writers_race_and_are_killed():
     key = cache.key("contended")
     script = f"""
-from wavetile.runtime import cache
+from wavetile.base import cache
 while True:
     cache.store({key!r}, "x" * 500_000); print(flush=True)"""
     writers = [subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) for _ in range(3)]
@@ -155,15 +163,77 @@ def test_the_size_is_bounded_and_what_is_in_use_stays(monkeypatch):
     keys = [f"{n:064x}" for n in range(8)]  # all in one folder
     for age, key in enumerate(keys):
         cache.store(key, age)
-        os.utime(cache._path(key), (age, age))
+        os.utime(path_of(key), (age, age))
         assert cache.load(keys[0]) == 0
     assert [cache.load(key) for key in keys] == [0, None, None, None, None, None, 6, 7]
 
 
 def test_the_command_shows_and_clears_only_our_files(folder):
-    launch()
+    for n in range(2):
+        cache.store(cache.key(n), n)
     (mine := folder / "00" / "notes.txt").parent.mkdir(exist_ok=True)
     mine.write_text("the user's")
     assert f"{folder}: 2 entries" in CliRunner().invoke(main, ["cache"]).output
     assert CliRunner().invoke(main, ["cache", "--clear"]).exit_code == 0
-    assert [path for path in folder.rglob("*") if path.is_file()] == [mine]
+    assert {path for path in folder.rglob("*") if path.is_file()} == {mine, folder / "wavetile.secret"}
+
+
+def test_the_emulators_host_code_is_cached_like_all_else(folder):
+    script = f"""
+import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})
+import numpy, kernels
+from wavetile.emulator import native
+compiled, optimised = [], native.optimised
+native.optimised = lambda *args: compiled.append(args) or optimised(*args)
+kernels.put[(1,)](out := numpy.zeros(1, "i4"), 5)
+assert out[0] == 5
+print(len(compiled))"""
+
+    def helpers_compiled():
+        return int(subprocess.check_output([sys.executable, "-c", script]))
+
+    count = helpers_compiled()
+    assert count > 5 and helpers_compiled() == 0
+    assert set(cache.entries()) == set(folder.glob("*/*")) and len(cache.entries()) == count + 2
+    for path in cache.entries():
+        path.write_bytes(path.read_bytes()[:-9])
+    assert helpers_compiled() == count
+
+
+@pytest.fixture
+def become(folder, tmp_path, monkeypatch):
+    """Makes the folder one that anybody can write, and gives a way to change user."""
+    folder.mkdir()
+    folder.chmod(0o777)
+    return lambda user: monkeypatch.setattr(settings, "own_cache_dir", lambda: tmp_path / user)
+
+
+def test_users_of_one_folder_neither_trust_nor_overwrite_each_others_entries(folder, become):
+    key, paths = cache.key(), {}
+    for user in ("first", "second"):
+        become(user)
+        assert cache.load(key) is None
+        cache.store(key, user)
+        paths[user] = path_of(key)
+    assert not (folder / "wavetile.secret").exists()
+    become("first")
+    assert cache.load(key) == "first"
+    paths["second"].replace(paths["first"])
+    assert cache.load(key) is None
+
+
+def test_with_no_place_for_a_secret_nothing_is_cached(tmp_path, become):
+    (tmp_path / "homeless").write_text("a file is in the way")
+    become("homeless")
+    launch()
+    assert not cache.entries()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs the modes of files")
+@pytest.mark.parametrize("spoil", [lambda path: path.write_bytes(b""), lambda path: path.chmod(0o644)])
+def test_a_secret_that_others_may_know_is_replaced(folder, spoil):
+    cache.store(key := cache.key(), "old")
+    spoil(folder / "wavetile.secret")
+    assert cache.load(key) is None
+    cache.store(key, "new")
+    assert cache.load(key) == "new"

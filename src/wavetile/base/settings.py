@@ -62,8 +62,11 @@ def check_all_configs() -> bool:
 
 
 def cache_dir() -> Path:
-    if chosen := os.environ.get("WAVETILE_CACHE_DIR"):
-        return Path(chosen)
+    return Path(os.environ.get("WAVETILE_CACHE_DIR") or own_cache_dir())
+
+
+def own_cache_dir() -> Path:
+    """The folder that the system gives this user for our cache."""
     import platformdirs
 
     return platformdirs.user_cache_path("wavetile", appauthor=False)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import click
 
-from wavetile.base import settings
+from wavetile.base import cache, settings
 from wavetile.base.errors import WavetileError
-from wavetile.runtime import cache
 
 
 @click.command()

@@ -1,22 +1,21 @@
 """Turns helpers into host code, once for each computer.
 
 A helper is a Python function that writes a small LLVM function, given a few fixed arguments such as an opcode
-and its modifiers. Its object code is kept on disk under a hash of that IR, so loading a kernel whose helpers
-have been seen before runs no code generator at all.
+and its modifiers. Its object code is kept in the cache under that IR, so loading a kernel whose helpers have
+been seen before runs no code generator at all. Compiling them afresh would nearly double the time of a
+short program.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
-import os
 import threading
 from collections.abc import Callable, Hashable, Iterator
 
 import llvmlite.binding as llvm
 
-from ..base import settings
+from ..base import cache
 from .state import Machine
 
 Helper = Callable[..., None]
@@ -66,29 +65,18 @@ def _engine() -> tuple[llvm.ExecutionEngine, llvm.TargetMachine]:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine), machine
 
 
-def _cached_object(name: str, text: str) -> bytes:
-    """A file holds a checksum and then the code: a damaged one would crash the process."""
-    path = settings.cache_dir() / "emulator" / name
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:32] == hashlib.sha256(stored[32:]).digest():
-            return stored[32:]
-    machine = _engine()[1]
-    with optimised(text.replace("@helper", f"@{name}"), machine) as module:
-        code = machine.emit_object(module)
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(hashlib.sha256(code).digest() + code)
-        draft.replace(path)
-    return code
-
-
 @functools.cache
 def _load(text: str) -> int:
-    name = "h" + hashlib.sha256(f"{llvm.llvm_version_info}{_host()}{text}".encode()).hexdigest()[:32]
-    engine = _engine()[0]
-    engine.add_object_file(llvm.ObjectFileRef.from_data(_cached_object(name, text)))
+    engine, machine = _engine()
+    key = cache.key(_host(), text)
+    name = f"helper_{key}"
+    if stored := cache.load(key):
+        code = bytes.fromhex(stored)
+    else:
+        with optimised(text.replace("@helper", f"@{name}"), machine) as module:
+            code = machine.emit_object(module)
+        cache.store(key, code.hex())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine.get_function_address(name)
 

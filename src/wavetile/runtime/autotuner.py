@@ -16,11 +16,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from wavetile.base import settings
+from wavetile.base import cache, settings
 from wavetile.base.errors import CompilationError, CompileTimeAssertionFailure, OutOfResources
 from wavetile.base.source import Describer
 
-from . import cache, devices, memory
+from . import devices, memory
 from .errors import LaunchError
 from .jit import JITFunction, KernelInterface, Request
 from .tensors import unwrapped

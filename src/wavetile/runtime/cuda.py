@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any
 
-from wavetile.base import dtypes, settings
+from wavetile.base import cache, dtypes, settings
 from wavetile.base.binary import (
     ROW_MAP_EXTENT,
     ROW_MAP_ORIGIN,
@@ -26,7 +26,6 @@ from wavetile.base.binary import (
 from wavetile.base.errors import OutOfResources
 from wavetile.base.gpu_target import GPUTarget
 
-from . import cache
 from .devices import Program, target_name
 from .errors import DeviceError, LaunchError, call_site
 from .gpu import GpuDevice, GpuProgram, Library

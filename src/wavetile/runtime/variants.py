@@ -13,12 +13,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-from wavetile.base import settings
+from wavetile.base import cache, settings
 from wavetile.base.binary import Binary, code_stages
 from wavetile.base.options import Options
 from wavetile.base.questions import Overlaps, Questions
 
-from . import cache
 from .bug_report import blaming_ourselves
 from .compiled import CompiledKernel
 from .devices import Device

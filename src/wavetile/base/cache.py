@@ -1,8 +1,11 @@
 """The disk cache: JSON values by key, shared by any number of processes.
 
-An entry is one file, `ab/abcdef....entry`: a checksum, then JSON. It is written under a temporary name and
-renamed, so a reader finds all of it or none. The checksum covers the key as well, so a file that is damaged
-or misplaced is just a miss. The cache only saves time: whatever goes wrong with the disk, we compile again.
+An entry is one file: a checksum, then JSON. It is written under a temporary name and renamed, so a reader
+finds all of it or none. The cache only saves time: whatever goes wrong with the disk, we compile again.
+
+Entries hold machine code that we go on to run, and others may be able to write the folder. So the checksum is
+keyed, with a secret that only this user can read, and it covers the entry's key too. A file that is damaged,
+misplaced or someone else's is just a miss.
 
 Keys spread evenly over 256 folders, and a writer trims only its own, dropping what was used longest ago.
 That bounds the whole without anyone listing it.
@@ -16,16 +19,18 @@ import hashlib
 import importlib.util
 import json
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from wavetile.base import settings
+from . import settings
 
 LIMIT_BYTES = 2 << 30
 _FOLDERS = 256
 _BLOCK_BYTES = 4096  # the least that a file takes on disk
 _OURS = "[0-9a-f]" * 64 + ".entry*"  # the folder may be one that the user keeps other things in
+_SECRET_NAME, _SECRET_BYTES = "wavetile.secret", 32
 
 
 def key(*parts: object) -> str:
@@ -53,22 +58,15 @@ def _compiler_stamp() -> str:
     ).hexdigest()
 
 
-def _path(key: str) -> Path:
-    return settings.cache_dir() / key[:2] / f"{key}.entry"
-
-
-def _checksum(key: str, body: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + body).hexdigest().encode()
-
-
 def load(key: str) -> Any:
     """The value stored under `key`, or None."""
-    path = _path(key)
     try:
+        secret = _read_secret()
+        path = _path(secret, key)
         checksum, _, body = path.read_bytes().partition(b"\n")
     except OSError:
         return None
-    if checksum != _checksum(key, body):
+    if checksum != _checksum(secret, key, body):
         return None
     with contextlib.suppress(OSError):
         os.utime(path)
@@ -77,16 +75,71 @@ def load(key: str) -> Any:
 
 def store(key: str, value: Any) -> None:
     body = json.dumps(value).encode()
-    path = _path(key)
+    with contextlib.suppress(OSError):
+        secret = _read_or_make_secret()
+        path = _path(secret, key)
+        _write(path, _checksum(secret, key, body) + b"\n" + body)
+        _trim(path.parent)
+
+
+def _digest(secret: bytes, data: bytes) -> str:
+    return hashlib.blake2b(data, key=secret, digest_size=32).hexdigest()
+
+
+def _path(secret: bytes, key: str) -> Path:
+    """The name depends on the secret, so that users of one folder do not overwrite each other's entries."""
+    return settings.cache_dir() / key[:2] / f"{_digest(secret, key.encode())}.entry"
+
+
+def _checksum(secret: bytes, key: str, body: bytes) -> bytes:
+    return _digest(secret, key.encode() + b"\n" + body).encode()
+
+
+def _write(path: Path, data: bytes) -> None:
+    """Atomically, and for this user's eyes only."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        temporary.write_bytes(_checksum(key, body) + b"\n" + body)
+        with open(temporary, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
+            file.write(data)
         temporary.replace(path)
-        _trim(path.parent)
-    except OSError:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+# The secret
+
+
+def _secret_path() -> Path:
+    """In the cache's folder if nobody else can write there, so that it lasts as long as the entries do."""
+    folder = settings.cache_dir()
+    if os.name != "posix" or _lets_others(folder.stat(), stat.S_IWGRP | stat.S_IWOTH):
+        folder = settings.own_cache_dir()
+    return folder / _SECRET_NAME
+
+
+def _lets_others(status: os.stat_result, permissions: int) -> bool:
+    return status.st_uid != os.getuid() or bool(status.st_mode & permissions)
+
+
+def _read_secret() -> bytes:
+    with _secret_path().open("rb") as file:
+        secret, status = file.read(), os.fstat(file.fileno())
+    exposed = os.name == "posix" and _lets_others(status, stat.S_IRWXG | stat.S_IRWXO)
+    if exposed or len(secret) != _SECRET_BYTES:
+        raise PermissionError("the secret is damaged, or others may know it")
+    return secret
+
+
+def _read_or_make_secret() -> bytes:
+    with contextlib.suppress(OSError):
+        return _read_secret()
+    settings.cache_dir().mkdir(parents=True, exist_ok=True)
+    _write(_secret_path(), os.urandom(_SECRET_BYTES))
+    return _read_secret()  # of several processes that start together, the last to write wins
+
+
+# The size
 
 
 def _files(folder: Path, pattern: str) -> Iterator[tuple[float, int, Path]]:
