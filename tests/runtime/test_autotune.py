@@ -6,6 +6,7 @@ import wavetile.language as tl
 from wavetile import CompilationError, Config, KernelFault
 from wavetile.base import cache
 from wavetile.runtime import autotuner, devices, parallel
+from wavetile.runtime.tensors import TensorDescriptor
 
 from .kernels import fresh
 
@@ -87,6 +88,54 @@ def test_timing_picks_the_fastest_and_undoes_its_trials(timed, protection, expec
     kernel = tuned(16, 32, 8, do_bench=timed[1], **{protection: ["x"]})
     assert run(kernel, x=np.full(64, 5, np.int32)) == {expected}
     assert kernel.best_config.kwargs == {"BLOCK": 32}
+
+
+def test_a_choice_that_was_not_timed_does_not_stand_on_a_gpu(request):
+    ran, warmed = tuned(16, 32), tuned(16, 32)
+    run(ran)
+    ran.do_bench = warmed.do_bench = request.getfixturevalue("timed")[1]
+    wavetile.heuristics({})(warmed).warmup(np.zeros(64, np.int32), 64, grid=(1,))
+    for kernel in (ran, warmed):
+        assert kernel.best_config.kwargs == {"BLOCK": 16}
+        run(kernel)
+        assert kernel.best_config.kwargs == {"BLOCK": 32}
+
+
+def test_tuples_and_descriptors_are_restored(timed):
+    @wavetile.jit
+    def bump_all(pair, described, BLOCK: tl.constexpr, absent=None):
+        tl.store(pair[1], tl.load(pair[1]) + 1)
+        described.store([0], described.load([0]) + 1)
+
+    configs, names = [Config({"BLOCK": 1}), Config({"BLOCK": 2})], ["pair", "described", "absent"]
+    x = np.zeros((2, 16), np.int32)
+    kernel = wavetile.autotune(configs, [], restore_value=names, do_bench=timed[1])(bump_all)
+    kernel[(1,)]((0, x[0]), TensorDescriptor.from_tensor(wavetile.reinterpret(x[1], tl.uint32), [16]))
+    assert x.tolist() == [[1] + [0] * 15, [1] * 16]
+
+
+def test_compiling_takes_the_first_configuration_that_fits():
+    x = np.zeros(64, np.int32)
+    assert tuned(8, 32, 16).compile(x, 64).hash == bump.compile(x, 64, 32, num_stages=3).hash
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: wavetile.autotune([], [])(bump.fn), "put `@jit` below it"),
+        (lambda: wavetile.autotune([{"BLOCK": 16}], [])(bump), "must be a `Config`"),
+        (lambda: tuned(16, 32)[(1,)](np.zeros(64, np.int32), [1]), "cannot be a key"),
+        (lambda: run(tuned(16, 32, reset_to_zero=["y"])), "no parameter `y`"),
+        (lambda: TensorDescriptor.from_tensor([1], [16]), "a list, not a tensor"),
+        (lambda: TensorDescriptor.from_tensor(np.zeros(16, "f4,u1")["f0"], [16]), "not whole numbers"),
+        (lambda: wavetile.expose(wavetile.MockTensor("int32")), "has no data"),
+    ],
+)
+def test_mistakes_are_named_at_the_users_line(mistake, message, monkeypatch):
+    monkeypatch.setenv("WAVETILE_CHECK_CONFIGS", "1")
+    with pytest.raises(CompilationError, match=message) as caught:
+        mistake()
+    assert caught.value.loc.file == __file__
 
 
 def test_timings_are_kept_on_disk_for_each_key(timed):

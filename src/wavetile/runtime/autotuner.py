@@ -9,11 +9,12 @@ The attributes of these classes are Triton's, since libraries subclass them.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from wavetile.base import cache, settings
@@ -30,6 +31,8 @@ _RESULTS_VERSION = 1
 _CONFIG_OPTIONS = ("num_warps", "num_ctas", "num_stages", "maxnreg", "ir_override")
 _type_name = functools.cache(str)  # libraries build the same keys, to fill `Autotuner.cache` themselves
 
+Key = tuple[Any, ...]  # the arguments that a choice depends on, then the types of the tensors
+
 
 class Config:
     """Values for a kernel's compile-time parameters, with launch options."""
@@ -45,13 +48,8 @@ class Config:
         ir_override: str | None = None,
     ) -> None:
         self.kwargs = kwargs
-        self.num_warps, self.num_stages, self.num_ctas, self.maxnreg = (
-            num_warps,
-            num_stages,
-            num_ctas,
-            maxnreg,
-        )
-        self.pre_hook, self.ir_override = pre_hook, ir_override
+        self.num_warps, self.num_stages, self.num_ctas = num_warps, num_stages, num_ctas
+        self.maxnreg, self.pre_hook, self.ir_override = maxnreg, pre_hook, ir_override
 
     def all_kwargs(self) -> dict[str, Any]:
         options = {name: getattr(self, name) for name in _CONFIG_OPTIONS}
@@ -61,8 +59,9 @@ class Config:
         return ", ".join(f"{name}: {value}" for name, value in self.all_kwargs().items())
 
     def __eq__(self, other: object) -> bool:
-        same = isinstance(other, Config) and self.pre_hook == other.pre_hook
-        return same and self.all_kwargs() == other.all_kwargs()  # type: ignore[attr-defined]
+        if not isinstance(other, Config):
+            return False
+        return self.pre_hook == other.pre_hook and self.all_kwargs() == other.all_kwargs()
 
     def __hash__(self) -> int:
         return hash((frozenset(map(repr, self.all_kwargs().items())), self.pre_hook))
@@ -85,9 +84,6 @@ class Wrapper(KernelInterface):
         """`kwargs` with what this wrapper would add, if it could not run anything to decide."""
         raise NotImplementedError
 
-    def compile(self, *args: Any, **kwargs: Any) -> Any:
-        return self.fn.compile(*args, **self.keywords(args, kwargs))
-
 
 class Heuristics(Wrapper):
     def __init__(self, fn: Any, arg_names: Sequence[str], values: Mapping[str, Callable[..., Any]]) -> None:
@@ -102,6 +98,9 @@ class Heuristics(Wrapper):
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         return self.fn.run(*args, **self.keywords(args, kwargs))
+
+    def compile(self, *args: Any, **kwargs: Any) -> Any:
+        return self.fn.compile(*args, **self.keywords(args, kwargs))
 
 
 class Autotuner(Wrapper):
@@ -124,23 +123,25 @@ class Autotuner(Wrapper):
     ) -> None:
         super().__init__(fn, arg_names)
         self.configs, self.keys = list(configs) or [Config({})], key
+        if not all(hasattr(config, "all_kwargs") for config in self.configs):
+            raise LaunchError(f"each configuration of `{self.__name__}` must be a `Config`")
         self.reset_to_zero, self.restore_value = list(reset_to_zero or ()), list(restore_value or ())
-        self.restore_copies: dict[str, Any] = {}
+        self.restore_copies: dict[str, list[Any]] = {}
         self.user_defined_pre_hook, self.user_defined_post_hook = bool(pre_hook), bool(post_hook)
         self.pre_hook, self.post_hook = pre_hook or self._save, post_hook or self._restore
         pruning = prune_configs_by or {}
-        self.early_config_prune, self.perf_model = (
-            pruning.get("early_config_prune"),
-            pruning.get("perf_model"),
-        )
+        self.early_config_prune = pruning.get("early_config_prune")
+        self.perf_model = pruning.get("perf_model")
         self.configs_top_k = pruning.get("top_k", 1.0)
         self.num_warmups, self.num_reps, self.use_cuda_graph = warmup, rep, use_cuda_graph
         self.do_bench = do_bench or self._default_bench
         self.cache_results = cache_results or settings.flag("TRITON_CACHE_AUTOTUNING")
-        self.cache: dict[tuple[Any, ...], Config] = {}
+        self.cache: dict[Key, Config] = {}
         self.configs_timings: dict[Config, Any] = {}
         self.nargs: dict[str, Any] = {}
         self._tuning = threading.RLock()
+        # Choices in `cache` that were not timed: the emulator that each holds for, or None after a warm-up.
+        self._untimed: dict[Key, devices.Device | None] = {}
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         config = self.configs[0]
@@ -148,10 +149,10 @@ class Autotuner(Wrapper):
             named = self.named(args, kwargs)
             types = [_type_name(value.dtype) for value in named.values() if hasattr(value, "dtype")]
             key = (*[named[name] for name in self.keys if name in named], *types)
-            if key not in self.cache:
+            if not self._has_chosen(key, args, kwargs):
                 with self._tuning:
-                    if key not in self.cache:
-                        self.cache[key] = self._choose(key, args, kwargs)
+                    if not self._has_chosen(key, args, kwargs):
+                        self._choose(key, args, kwargs)
             config = self.cache[key]
         self.best_config = config
         keywords = self._with(config, kwargs)
@@ -163,6 +164,16 @@ class Autotuner(Wrapper):
         return [
             self.fn.warmup(*args, **self._with(config, kwargs)) for config in self._candidates(args, kwargs)
         ]
+
+    def compile(self, *args: Any, **kwargs: Any) -> Any:
+        """The first configuration that fits, as on the emulator."""
+        errors = []
+        for config in self._candidates(args, kwargs):
+            try:
+                return self.fn.compile(*args, **self._with(config, kwargs))
+            except _UNFIT as error:
+                errors.append(error)
+        raise errors[0]
 
     def keywords(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         return self._with(self._candidates(args, kwargs)[0], kwargs)
@@ -176,9 +187,8 @@ class Autotuner(Wrapper):
         if model := self.perf_model:
             keep = self.configs_top_k
             keep = max(1, int(len(configs) * keep)) if isinstance(keep, float) else keep
-            configs = sorted(configs, key=lambda config: model(**self.nargs, **self._with(config, kwargs)))[
-                :keep
-            ]
+            ranked = sorted(configs, key=lambda config: model(**self.nargs, **self._with(config, kwargs)))
+            configs = ranked[:keep]
         return configs
 
     def _candidates(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Config]:
@@ -195,19 +205,33 @@ class Autotuner(Wrapper):
             raise LaunchError(f"`{self.__name__}` autotunes {both}, so a launch must not give it too")
         return kwargs | config.all_kwargs()
 
-    def _choose(self, key: tuple[Any, ...], args: Sequence[Any], kwargs: dict[str, Any]) -> Config:
+    def _has_chosen(self, key: Key, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        try:
+            if key not in self.cache:
+                return False
+        except TypeError as error:
+            message = f"the key of `{self.__name__}` names an argument that cannot be a key: {error}"
+            raise LaunchError(message) from None
+        if self._untimed and key in self._untimed:
+            return self._untimed[key] is self._device(args, kwargs)
+        return True
+
+    def _choose(self, key: Key, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         configs = self._candidates(args, kwargs)
-        if len(configs) == 1:
-            return configs[0]
-        device = self._device(args, kwargs)
-        if device.is_gpu and not kwargs.get("warmup"):
-            return self._fastest(key, configs, device, args, kwargs)
-        fitting = self._fitting(configs, args, kwargs)
-        best = next(fitting)
-        if settings.check_all_configs() and not kwargs.get("warmup"):
+        several = len(configs) > 1
+        device, is_warmup = self._device(args, kwargs), kwargs.get("warmup")
+        if device.is_gpu and not is_warmup:
+            self.cache[key] = self._fastest(key, configs, device, args, kwargs) if several else configs[0]
+            self._untimed.pop(key, None)
+            return
+        fitting = self._fitting(configs, args, kwargs) if several else iter(configs)
+        first = next(fitting)
+        if settings.check_all_configs() and not is_warmup:
             for config in fitting:
-                self._trial_leaving_no_trace(config, args, kwargs)
-        return best
+                with memory.preserved((*args, *kwargs.values())):
+                    self._trial(config, args, kwargs)
+        self._untimed[key] = None if is_warmup else device
+        self.cache[key] = first
 
     def _device(self, args: Sequence[Any], kwargs: dict[str, Any]) -> devices.Device:
         """The launch itself checks that the tensors agree."""
@@ -217,7 +241,9 @@ class Autotuner(Wrapper):
             return devices.gpu(on_gpu.device.index)
         return devices.emulator() if tensors else devices.default()
 
-    def _fitting(self, configs: list[Config], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _fitting(
+        self, configs: list[Config], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Iterator[Config]:
         """The configurations that compile, in order. If none does, the first one's error is raised."""
         errors = []
         for config in configs:
@@ -247,13 +273,9 @@ class Autotuner(Wrapper):
             raise
         self.post_hook(named, exception=None)
 
-    def _trial_leaving_no_trace(self, config: Config, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        with memory.preserved((*args, *kwargs.values())):
-            self._trial(config, args, kwargs)
-
     def _fastest(
         self,
-        key: Any,
+        key: Key,
         configs: list[Config],
         device: devices.Device,
         args: Sequence[Any],
@@ -298,11 +320,10 @@ class Autotuner(Wrapper):
             while isinstance(kernel, Wrapper):
                 kernel, keywords = kernel.fn, kernel.keywords(args, keywords)
             if isinstance(kernel, JITFunction):
-                grid, _ = keywords.pop("grid"), keywords.pop("warmup")
-                try:
+                grid = keywords.pop("grid")
+                del keywords["warmup"]
+                with contextlib.suppress(CompilationError):
                     requests.append(kernel.request(args, keywords, grid))
-                except CompilationError:
-                    continue
         return requests
 
     def _time(self, config: Config, args: Sequence[Any], kwargs: dict[str, Any]) -> list[float]:
@@ -319,15 +340,25 @@ class Autotuner(Wrapper):
             return testing.do_bench_cudagraph(fn, self.num_reps or 20, quantiles=quantiles)
         return testing.do_bench(fn, self.num_warmups or 25, self.num_reps or 100, quantiles=quantiles)
 
+    def _tensors(self, named: dict[str, Any], name: str) -> list[Any]:
+        """Those in one argument, which may be a tuple, a descriptor, or an optional one that is absent."""
+        if name not in self.arg_names:
+            raise LaunchError(f"`{self.__name__}` has no parameter `{name}` to reset or restore")
+        return [unwrapped(tensor) for tensor in memory.tensors_in([named.get(name)])]
+
     def _save(self, named: dict[str, Any], reset_only: bool = False) -> None:
         for name in self.reset_to_zero:
-            memory.overwrite(unwrapped(named[name]), 0)
+            for tensor in self._tensors(named, name):
+                memory.overwrite(tensor, 0)
         if not reset_only:
-            self.restore_copies = {name: memory.copied(unwrapped(named[name])) for name in self.restore_value}
+            self.restore_copies = {
+                name: list(map(memory.copied, self._tensors(named, name))) for name in self.restore_value
+            }
 
     def _restore(self, named: dict[str, Any], exception: Exception | None) -> None:
-        for name, copy in self.restore_copies.items():
-            memory.overwrite(unwrapped(named[name]), copy)
+        for name, copies in self.restore_copies.items():
+            for tensor, copy in zip(self._tensors(named, name), copies, strict=True):
+                memory.overwrite(tensor, copy)
         self.restore_copies = {}
 
 
@@ -347,9 +378,15 @@ def autotune(
 ) -> Callable[[Any], Autotuner]:
     """Choose among `configs` for each new value of the arguments that `key` names, and each new type."""
     options = dict(locals())  # the signature is spelt out because libraries inspect it
-    return lambda fn: Autotuner(fn, fn.arg_names, **options)
+    return lambda fn: Autotuner(fn, _arg_names(fn, "autotune"), **options)
 
 
 def heuristics(values: Mapping[str, Callable[[dict[str, Any]], Any]]) -> Callable[[Any], Heuristics]:
     """Compute parameters from the other arguments, which each function gets by name."""
-    return lambda fn: Heuristics(fn, fn.arg_names, values)
+    return lambda fn: Heuristics(fn, _arg_names(fn, "heuristics"), values)
+
+
+def _arg_names(kernel: Any, decorator: str) -> Sequence[str]:
+    if not hasattr(kernel, "arg_names"):
+        raise LaunchError(f"`@{decorator}` takes a kernel: put `@jit` below it")
+    return kernel.arg_names

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,18 +50,21 @@ def report(binary: Binary, address: int, grid: Grid) -> None:
 
 def _in_order(records: list[Record]) -> list[Record]:
     """By program, then as executed; the elements of one tile, which threads log in any order, by index."""
-    times: dict[tuple[int, ...], int] = {}
-    first_seen: dict[tuple[int, ...], int] = {}
+    # A print in a loop logs each element again. The n-th records of all elements make its n-th execution.
+    times: Counter[tuple[int, ...]] = Counter()
+    executions: dict[tuple[int, ...], int] = {}  # numbered as they are first seen
     ranked = []
     for record in records:
-        statement = record.z, record.y, record.x, record.message
-        turn = times[*statement, record.element] = times.get((*statement, record.element), 0) + 1
-        rank = first_seen.setdefault((*statement, turn), len(first_seen))
-        ranked.append((statement[:3], rank, record.element, record))
-    return [entry[-1] for entry in sorted(ranked)]
+        program = record.z, record.y, record.x
+        element = *program, record.message, record.element
+        times[element] += 1
+        execution = executions.setdefault((*program, record.message, times[element]), len(executions))
+        ranked.append((program, execution, record.element, record))
+    return [record for *_, record in sorted(ranked)]
 
 
 def _index(element: int, shape: Sequence[int]) -> list[int]:
+    """As `layout.linear.unflatten`, whose package a launch does not load."""
     index: list[int] = []
     for extent in reversed(shape):
         element, position = divmod(element, extent)
@@ -74,10 +78,8 @@ def _line(record: Record, message: dict[str, Any]) -> str:
     if message["dtype"] is None:
         return f"{start}{message['text']}\n"
     shape = message["shape"]
-    index = (
-        f"{at:{len(str(extent - 1))}}"
-        for at, extent in zip(_index(record.element, shape), shape, strict=True)
-    )
+    widths = [len(str(extent - 1)) for extent in shape]
+    index = (f"{at:{width}}" for at, width in zip(_index(record.element, shape), widths, strict=True))
     value = _value(record.low | record.high << 32, message)
     return f"{start} idx ({', '.join(index)}){message['text']}{value}\n"
 

@@ -41,6 +41,10 @@ def address_of(tensor: Any) -> int:
 def strides_of(tensor: Any) -> tuple[int, ...]:
     """In elements."""
     if is_ndarray(tensor):
+        if any(stride % tensor.itemsize for stride in tensor.strides):
+            raise LaunchError(
+                f"the strides {tensor.strides} are not whole numbers of {tensor.dtype} elements"
+            )
         return tuple(stride // tensor.itemsize for stride in tensor.strides)
     return tensor.stride()
 
@@ -107,8 +111,10 @@ def expose(*arrays: Any) -> None:
     for array in arrays:
         if not is_tensor(array):
             raise LaunchError(f"expose takes NumPy arrays and tensors, not {type(array).__name__}")
-        if is_ndarray(array) or array.device.type == "cpu":
-            owner = _owner(array)
+        owner = _owner(array)
+        if not hasattr(owner, "device"):
+            raise LaunchError(f"expose takes NumPy arrays and tensors; a {type(array).__name__} has no data")
+        if is_ndarray(owner) or owner.device.type == "cpu":
             _exposed[id(owner)] = owner
 
 
@@ -119,32 +125,33 @@ def exposed() -> list[tuple[Any, Storage]]:
 
 
 def copied(tensor: Any) -> Any:
-    return tensor if tensor is None else tensor.copy() if is_ndarray(tensor) else tensor.detach().clone()
+    return tensor.copy() if is_ndarray(tensor) else tensor.detach().clone()
 
 
 def overwrite(tensor: Any, value: Any) -> None:
-    """As a kernel would: unseen by autograd. An optional argument that is None is left alone."""
-    if tensor is not None:
-        (tensor if is_ndarray(tensor) else tensor.data)[...] = value
+    """As a kernel would: unseen by autograd."""
+    (tensor if is_ndarray(tensor) else tensor.data)[...] = value
 
 
 @contextlib.contextmanager
 def preserved(values: Iterable[Any]) -> Iterator[None]:
     """Afterwards, put back all that an emulated kernel with these arguments could have written."""
     storages = {storage for _, storage in exposed()} | set(map(storage_of, tensors_in(values)))
-    saved = {
-        start: ctypes.string_at(start, size)
-        for start, size, writable in sorted(storages)
-        if writable and size
-    }
+    buffers = [
+        (ctypes.c_char * each.size).from_address(each.start)
+        for each in storages
+        if each.writable and each.size
+    ]
+    saved = [(buffer, buffer.raw) for buffer in buffers]
     try:
         yield
     finally:
-        for start, data in saved.items():
-            ctypes.memmove(start, data, len(data))
+        for buffer, data in saved:
+            buffer.raw = data
 
 
 def tensors_in(values: Iterable[Any]) -> Iterator[Any]:
+    """The tensors among a launch's arguments, with those inside tuples and descriptors."""
     for value in values:
         if isinstance(value, tuple | list):
             yield from tensors_in(value)

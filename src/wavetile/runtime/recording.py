@@ -39,4 +39,6 @@ def is_active() -> bool:
 
 def note(kernel: CompiledKernel, launch: Launch | None = None) -> None:
     for recording in _active:
-        recording.kernels.setdefault(kernel, []).extend([launch] if launch else [])
+        launches = recording.kernels.setdefault(kernel, [])
+        if launch:
+            launches.append(launch)

@@ -97,10 +97,12 @@ class TensorDescriptor:
 
     @staticmethod
     def from_tensor(tensor: Any, block_shape: Sequence[int], padding: str = "zero") -> TensorDescriptor:
-        return TensorDescriptor(tensor, tensor.shape, strides_of(tensor), block_shape, padding)
+        _expect_tensor(tensor)
+        return TensorDescriptor(tensor, tensor.shape, strides_of(unwrapped(tensor)), block_shape, padding)
 
     def check(self) -> None:
         """Hold it to the rules of NVIDIA's copy engine on every target, so that a kernel runs on all."""
+        _expect_tensor(self.base)
         dtype = dtypes.lookup(self.base.dtype)
         rank = len(self.shape)
         if dtype is None:
@@ -120,3 +122,8 @@ class TensorDescriptor:
         else:
             return
         raise LaunchError(f"bad tensor descriptor: {problem}")
+
+
+def _expect_tensor(base: Any) -> None:
+    if not is_tensor(base):
+        raise LaunchError(f"bad tensor descriptor: its base is a {type(base).__name__}, not a tensor")
