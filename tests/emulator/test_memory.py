@@ -192,3 +192,10 @@ def test_a_fault_inside_the_library_names_the_users_call_and_its_caller():
         launch(Kernel(files + assembly("s_nop 0").replace("s_endpgm", trap)))
     loc = caught.value.loc
     assert (loc.file.replace("\\", "/"), loc.line, str(loc.caller)) == ("/café/my kernels.py", 7, "k.py:2:9")
+
+
+def test_a_string_that_looks_like_a_label_is_data():
+    text = assembly("s_nop 0", "gfx942").replace(
+        ".amdhsa_kernel", '.data\n.asciz "x: ; y"\n.amdhsa_kernel', 1
+    )
+    assert Kernel(text).assembly.data.startswith(b"x: ; y\0")

@@ -58,7 +58,8 @@ def test_every_wave_reads_a_counter_before_one_overwrites_it():
     assert (seen == 5).all()
 
 
-def test_counts_by_class_and_by_line():
+@pytest.mark.parametrize("misalignment", [0, 48])
+def test_counts_by_class_and_by_line(misalignment):
     body = """s_mov_b32 s20, 0
               v_lshlrev_b32 v1, 3, v0
               again:
@@ -70,9 +71,9 @@ def test_counts_by_class_and_by_line():
               s_cmp_lt_u32 s20, 5
               s_cbranch_scc1 again"""
     backing = np.zeros(1024, "u1")
-    counted = run(body, backing[-backing.ctypes.data % 128 :], programs=3, count=True)
+    counted = run(body, backing[-backing.ctypes.data % 128 + misalignment :], programs=3, count=True)
     assert (counted.executed["total"], counted.executed["mfma"]) == (3 * (2 + 2 + 5 * 7 + 1), 30)
-    load = next(counts for loc, counts in counted.by_line.items() if loc and loc.line == 4)
+    load = counted.grouped(lambda site: site.loc and site.loc.line)[4]
     assert (load.executed, load.bytes, load.fetched_bytes, load.mfma_distance) == (15, 15 * 256, 15 * 512, 2)
     assert (counted + counted).executed["mfma"] == 60
 

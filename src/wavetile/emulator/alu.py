@@ -110,7 +110,7 @@ def _ports(opcode: str, modifiers: Modifiers) -> tuple[int, list[tuple[str, str,
         if port[0] == "#":
             continue
         type, _, place = port.partition("@")
-        if type == "mix":
+        if type == "mix":  # f16 or f32, as this source's bit of `op_sel_hi` says
             type = "f16" if Options(modifiers).numbers("op_sel_hi")[written - 1] else "f32"
         where = written if not place else int(place) if place.isdigit() else parse_operand(place)
         ports.append((type, _constants(type), where))
@@ -124,15 +124,17 @@ def translate(program: Program, instruction: Instruction) -> None:
     shapes, places = [], []
     for type, constants, where in ports:
         operand = operands[where] if isinstance(where, int) else where
-        shapes.append((type, operand.kind == "v", *operand[4:]))
+        shapes.append(
+            Shape(type, operand.is_vector, operand.negated, operand.absolute, operand.sign_extended)
+        )
         places.append(program.place(operand, constants))
     fixed = instruction.opcode, tuple(shapes), instruction.modifiers, program.target
     program.emit(compute, *fixed, operands=places)
 
 
-def compute(m: Machine, opcode: str, shapes: tuple[Any, ...], modifiers: Modifiers, target: str) -> None:
+def compute(m: Machine, opcode: str, shapes: tuple[Shape, ...], modifiers: Modifiers, target: str) -> None:
     options = Options(modifiers)
-    helper = _Computation(m, opcode, [Shape(*shape) for shape in shapes], options, target)
+    helper = _Computation(m, opcode, shapes, options, target)
     if helper.operation.packed:
         helper.run_packed()
     else:
@@ -150,7 +152,9 @@ def _selection(text: str) -> tuple[int, int]:
 
 
 class _Computation:
-    def __init__(self, m: Machine, opcode: str, shapes: list[Shape], options: Options, target: str) -> None:
+    def __init__(
+        self, m: Machine, opcode: str, shapes: tuple[Shape, ...], options: Options, target: str
+    ) -> None:
         self.m, self.opcode, self.options, self.target = m, opcode, options, target
         self.operation = OPERATIONS[opcode]
         self.first_source = len(self.operation.results)
@@ -160,9 +164,9 @@ class _Computation:
 
     def run(self) -> None:
         facts = [self.fact(port[1:]) for port in self.operation.sources if port[0] == "#"]
-        halves = self.options.numbers("op_sel")
+        halves = self.options.numbers("op_sel")  # 1 for the high half: of each source, then of the result
         if "mix" in self.operation.sources:
-            self.options.text("op_sel_hi")
+            self.options.text("op_sel_hi")  # `_ports` has acted on it
             halves[3] = self.opcode.startswith("v_fma_mixhi")
         if any(half and _width(shape.type) != 16 for half, shape in zip(halves, self.sources, strict=False)):
             raise Unsupported("the modifier `op_sel`")

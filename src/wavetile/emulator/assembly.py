@@ -120,11 +120,20 @@ def parse_instruction(text: str) -> Instruction:
 
 _DATA_BYTES = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
 _FRAME = re.compile(r"@\[ (.+?):(\d+)(?::(\d+))?(?= @\[| \])")
-_STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
+QUOTED = r'"((?:[^"\\]|\\.)*)"'
 
 
 def _unescape(text: str) -> bytes:
     return text.encode().decode("unicode_escape").encode("latin-1")
+
+
+def source_files(text: str) -> dict[str, str]:
+    """The path that each `.file` directive gives, by its number and by its bare name. PTX has these too."""
+    files = {}
+    for number, rest in re.findall(r"(?m)^\s*\.file\s+(\d+)\s+(.*)", text):
+        parts = [os.fsdecode(_unescape(part)) for part in re.findall(QUOTED, rest)[:2]]
+        files[number] = files[parts[-1]] = os.path.join(*parts)
+    return files
 
 
 @dataclass
@@ -160,17 +169,14 @@ class _Reader:
         self.section = ".text"
         self.location: Location | None = None
         # Files are read first, since a line may name its caller's file before `.file` does.
-        self.files: dict[str, str] = {}
-        for number, rest in re.findall(r"(?m)^\s*\.file\s+(\d+)\s+(.*)", text):
-            parts = [os.fsdecode(_unescape(part)) for part in _STRING.findall(rest)[:2]]
-            self.files[number] = self.files[parts[-1]] = os.path.join(*parts)
+        self.files = source_files(text)
 
     def line(self, line: str) -> None:
         assembly = self.assembly
         code = line.partition(";")[0].strip()
         if not code:
             return
-        if code[-1] == ":":
+        if code[-1] == ":" and not code.startswith(".asci"):  # a string may hold what looks like `label: ;`
             if self.section == ".text":
                 assembly.labels[code[:-1].strip('"')] = len(assembly.instructions)
             elif self.section == ".data":
@@ -207,7 +213,7 @@ class _Reader:
                 raise Unsupported(f"the address of `{rest}` in a table")
             data += (int(rest, 0) % 256 ** _DATA_BYTES[name]).to_bytes(_DATA_BYTES[name], "little")
         elif name in (".ascii", ".asciz"):
-            data += _unescape(_STRING.findall(line)[0]) + b"\0" * (name == ".asciz")
+            data += _unescape(re.findall(QUOTED, line)[0]) + b"\0" * (name == ".asciz")
         elif name == ".zero":
             count, _, fill = rest.partition(",")
             data += bytes([int(fill or 0)]) * int(count)

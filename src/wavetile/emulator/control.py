@@ -11,13 +11,14 @@ import re
 from . import waits
 from .alu import FP16_OVERFLOW
 from .assembly import Instruction, Unsupported
-from .lanes import I64, U32, U64, Value, trailing_zeros
+from .lanes import BOOL, I64, U32, U64, Value
 from .program import Program, translates
 from .state import EXEC, SCC, VCC, Array, Machine, Queue, Status
 
 # A loop with one of these may be waiting for another program. It spends fuel faster, to give way sooner.
 _POLLS = re.compile(r"s_sleep|\w+_atomic_.* sc0|\w+_load_.* (sc1|glc)")
 _POLLING_COST = 64
+_JUMP_COST = 1000  # a computed jump may go back, and we cannot tell how far
 
 
 def _go_to(m: Machine, instruction: Value, cost: Value | None, polls: bool = False) -> None:
@@ -39,7 +40,7 @@ def _branch(m: Machine, condition: str, backward: bool, polls: bool) -> None:
         mask = m.wave.sgprs.at(VCC if condition.startswith("vcc") else EXEC).load(U64)
         taken = mask != 0 if condition.endswith("nz") else mask == 0
     else:
-        taken = m.constant(U32, 0) == 0
+        taken = m.constant(BOOL, 1)
     with m.when(taken):
         _go_to(m, m.operand(0), m.operand(1) if backward else None, polls)
 
@@ -53,8 +54,9 @@ def _translate_branch(program: Program, instruction: Instruction, condition: str
     program.emit(_branch, condition or "", bool(loop), polls, operands=[target, cost])
 
 
-def _set_pair(m: Machine) -> None:
-    m.register(0).store(m.operand(1).to(U64))
+def _get_counter(m: Machine) -> None:
+    """It is always 0, so that an address relative to it is the address itself."""
+    m.register(0).store(m.constant(U64, 0))
 
 
 def _jump(m: Machine, links: bool) -> None:
@@ -62,20 +64,20 @@ def _jump(m: Machine, links: bool) -> None:
     m.fault_if(target >= m.launch.instructions, Status.STRAY_JUMP, 0)
     if links:
         m.register(1).store(m.operand(2).to(U64))
-    _go_to(m, target, m.constant(U32, 1000))
+    _go_to(m, target, m.constant(U32, _JUMP_COST))
 
 
 @translates(r"s_(get|set|swap)pc_b64")
 def _translate_jump(program: Program, instruction: Instruction, kind: str) -> None:
     first, last = instruction.operands[0].offset, instruction.operands[-1].offset
     if kind == "get":
-        program.emit(_set_pair, operands=[first, 0])
+        program.emit(_get_counter, operands=[first])
     else:
         program.emit(_jump, kind == "swap", operands=[last, first, program.site + 1])
 
 
 def stop(m: Machine, status: Status) -> None:
-    m.wave.fault_lane = trailing_zeros(m.exec) & 63
+    m.wave.fault_lane = m.first_active_lane
     m.stop(status, m.next_step if status in (Status.READY, Status.AT_BARRIER) else m.step.address)
 
 
@@ -116,8 +118,8 @@ def _translate_clock(program: Program, instruction: Instruction) -> None:
     program.emit(_read_clock, operands=[instruction.operands[0].offset])
 
 
-def _set_mode(m: Machine, start: int, width: int) -> None:
-    m.wave.mode = m.wave.mode.with_field(start, width, m.read(0, vector=False))
+def _set_overflow_mode(m: Machine) -> None:
+    m.wave.mode = m.wave.mode.with_field(FP16_OVERFLOW, 1, m.read(0, vector=False))
 
 
 @translates(r"s_setreg(?:_imm32)?_b32")
@@ -125,4 +127,4 @@ def _translate_setreg(program: Program, instruction: Instruction) -> None:
     register, value = instruction.operands
     if register.text != f"hwreg(HW_REG_MODE, {FP16_OVERFLOW}, 1)":
         raise Unsupported(f"a write to `{register.text}`")
-    program.emit(_set_mode, FP16_OVERFLOW, 1, operands=[program.place(value)])
+    program.emit(_set_overflow_mode, operands=[program.place(value)])

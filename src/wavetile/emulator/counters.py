@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Hashable
 from ctypes import Structure, c_uint64
@@ -14,26 +15,36 @@ from ..base.errors import Location
 from .assembly import Assembly
 from .lanes import LANES, U8, U32, U64, maximum
 from .state import Array, Machine, View
-from .transfers import active_lanes
+from .transfers import active_lanes, spans_of_lanes
 
 CACHE_LINE = 128
 Key = TypeVar("Key", bound=Hashable)
 
 
-class Tally(Structure):
-    """One instruction's counts, while the kernel runs."""
+@dataclass(slots=True)
+class Counts:
+    """Sums over some instructions. `executed` counts one for each wave that runs one."""
 
-    _fields_ = tuple(
-        (name, c_uint64)
-        for name in (
-            "executed",
-            "bytes",
-            "fetched_bytes",
-            "bank_conflict_cycles",
-            "waits",
-            "mfmas_before_wait",
-        )
-    )
+    executed: int = 0
+    bytes: int = 0  # that lanes asked for
+    fetched_bytes: int = 0  # in the distinct cache lines that each global access touched
+    bank_conflict_cycles: int = 0
+    waits: int = 0  # vector memory operations that an `s_waitcnt` has waited for
+    mfmas_before_wait: int = 0  # issued between each of those and its wait
+
+    def __add__(self, other: Counts) -> Counts:
+        return Counts(*(getattr(self, field.name) + getattr(other, field.name) for field in fields(self)))
+
+    @property
+    def mfma_distance(self) -> float:
+        """How many MFMAs ahead of its wait a load is issued, on average."""
+        return self.mfmas_before_wait / self.waits if self.waits else 0.0
+
+
+class Tally(Structure):
+    """One instruction's `Counts`, while the kernel runs."""
+
+    _fields_ = tuple((field.name, c_uint64) for field in fields(Counts))
 
 
 def count_block(m: Machine) -> None:
@@ -41,15 +52,20 @@ def count_block(m: Machine) -> None:
     View(Tally, m.slot.tallies, m.operand(0)).executed += 1
 
 
-def count_bytes(m: Machine, is_global: bool) -> None:
+def count_bytes(m: Machine) -> None:
     tally = View(Tally, m.slot.tallies, m.operand(0))
-    lines = m.wave.addresses.lanes() // CACHE_LINE
-    on = m.wave.lengths.lanes() != 0
-    for lane, address, length in active_lanes(m):
+    for _, _, length in active_lanes(m):
         tally.bytes += length
-        if is_global:
-            earlier = ((lines == address // CACHE_LINE) & on).view(U64) & (1 << lane) - 1
-            tally.fetched_bytes += (earlier == 0).to(U64) * CACHE_LINE
+
+
+def count_cache_lines(m: Machine, writes: bool, widened: bool) -> None:
+    """Lines count from the start of the storage: a card's allocator aligns that, and the host's may not."""
+    tally = View(Tally, m.slot.tallies, m.operand(0))
+    addresses, on = m.wave.addresses.lanes(), m.wave.lengths.lanes() != 0
+    for lane, address, _, span in spans_of_lanes(m, writes, widened, LANES):
+        line = address - (address - span.start) % CACHE_LINE
+        earlier = ((addresses - line < CACHE_LINE) & on).view(U64) & (1 << lane) - 1
+        tally.fetched_bytes += (earlier == 0).to(U64) * CACHE_LINE
 
 
 def _runs(length: int) -> list[list[int]]:
@@ -77,6 +93,7 @@ def count_conflicts(m: Machine, target: str, size: int, writes: bool) -> None:
     """A phase takes one cycle for each distinct dword in its busiest bank. All but one are conflicts."""
     banks, phases = lds_phases(target, size, writes)
     slot, tally = m.slot, View(Tally, m.slot.tallies, m.operand(0))
+    # A dword is marked when this phase first asks for it. No MFMA is under way, so its room is free.
     marks, loads, order = Array(slot.lds_marks, U32), slot.bank_loads, slot.matrices
     order.address.store(m.vector(U8, [lane for phase in phases for lane in phase]))
     for phase in m.range(len(phases)):
@@ -110,28 +127,9 @@ _CLASSES = {
 }
 
 
+@functools.cache
 def instruction_class(opcode: str) -> str:
-    return next(name for name, pattern in _CLASSES.items() if re.match(pattern, opcode))
-
-
-@dataclass(slots=True)
-class Counts:
-    """Sums over some instructions. `executed` counts one for each wave that runs one."""
-
-    executed: int = 0
-    bytes: int = 0  # that lanes asked for
-    fetched_bytes: int = 0  # in the distinct cache lines that each global access touched
-    bank_conflict_cycles: int = 0
-    waits: int = 0  # vector memory operations that an `s_waitcnt` has waited for
-    mfmas_before_wait: int = 0  # issued between each of those and its wait
-
-    def __add__(self, other: Counts) -> Counts:
-        return Counts(*(getattr(self, field.name) + getattr(other, field.name) for field in fields(self)))
-
-    @property
-    def mfma_distance(self) -> float:
-        """How many MFMAs ahead of its wait a load is issued, on average."""
-        return self.mfmas_before_wait / self.waits if self.waits else 0.0
+    return next((name for name, pattern in _CLASSES.items() if re.match(pattern, opcode)), "other")
 
 
 @dataclass(slots=True)
@@ -179,15 +177,10 @@ class Counters:
         return {name: Counts() for name in _CLASSES} | self.grouped(lambda site: site.kind)
 
     @property
-    def by_line(self) -> dict[Location | None, Counts]:
-        return self.grouped(lambda site: site.loc and Location(site.loc.file, site.loc.line))
-
-    @property
     def executed(self) -> dict[str, int]:
         """Instructions by class, and their `total`."""
-        return {"total": self.total.executed} | {
-            name: counts.executed for name, counts in self.by_class.items()
-        }
+        by_class = {name: counts.executed for name, counts in self.by_class.items()}
+        return {"total": self.total.executed, **by_class}
 
     @property
     def bank_conflict_cycles(self) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from . import waits
 from .assembly import Instruction, Options, Unsupported
-from .lanes import BOOL, LANES, U32, U64, Value, minimum, select, trailing_zeros
+from .lanes import BOOL, LANES, U32, U64, Value, minimum, select
 from .program import Program, expect_operands, translates
 from .state import FIRST_CONSTANT, FIRST_VGPR, M0, SGPRS, VGPR_BYTES, Array, Machine, Queue
 
@@ -53,8 +53,8 @@ def data_parallel(m: Machine, source: Value, options: Options) -> tuple[Value, V
 
 
 def _read_lane(m: Machine, first_active: bool) -> None:
-    lane = trailing_zeros(m.exec) if first_active else m.read(2, vector=False)
-    m.register(0).store(Array(m.register(1), U32)[lane & 63])
+    lane = m.first_active_lane if first_active else m.read(2, vector=False) & 63
+    m.register(0).store(Array(m.register(1), U32)[lane])
 
 
 def _write_lane(m: Machine) -> None:

@@ -9,6 +9,10 @@ from ..base.errors import KernelFault, Location
 from .state import SGPRS, VGPRS, Launch, Queue, Slot, Status, Wave
 from .translate import Translation
 
+_EXPOSE = "if the address came from a table of pointers, pass the array behind it to `wavetile.expose`"
+_FAR_BYTES = 1 << 34  # beyond what a 32-bit index reaches in a tensor of dwords
+_PAGE_BYTES = 4096
+
 
 class Region(NamedTuple):
     """Host memory that a kernel may touch. Faults call it by `name`."""
@@ -60,20 +64,15 @@ def _nearest(regions: Sequence[Region], address: int) -> Region | None:
 def _stray(verb: str, address: int, size: int, regions: Sequence[Region]) -> str:
     region = _nearest(regions, address)
     access = f"{verb} of {size} byte{'s' * (size != 1)}"
-    if region is None or abs(address - region.start) > region.size + (1 << 34):
+    if region is None or abs(address - region.start) > region.size + _FAR_BYTES:
         return f"out-of-bounds {access} at address {address:#x}, far from every argument; {_EXPOSE}"
     offset = address - region.start
     if 0 <= offset <= region.size - size:
         return f"{access} to `{region.name}`, which is read-only, at byte {offset}"
     near = f"out-of-bounds {access} at byte {offset} of `{region.name}`, which has {region.size} bytes"
-    return (
-        near
-        if -4096 <= offset <= 2 * region.size + 4096
-        else f"{near} and is the nearest argument; {_EXPOSE}"
-    )
-
-
-_EXPOSE = "if the address came from a table of pointers, pass the array behind it to `wavetile.expose`"
+    if -_PAGE_BYTES <= offset <= 2 * region.size + _PAGE_BYTES:  # most likely a missing mask
+        return near
+    return f"{near} and is the nearest argument; {_EXPOSE}"
 
 
 def _register_name(number: int) -> str:
@@ -90,6 +89,8 @@ def describe(
     slot = Slot.from_address(wave.slot)
     launch = Launch.from_address(slot.launch)
     site = translation.site_of(wave.step)
+    # What `Machine.fault_if` was given. For a race: the place, then the other access's instruction, its
+    # wave or program, and whether it wrote.
     first, second, third, fourth = wave.fault_details
 
     def other(site: int) -> str:

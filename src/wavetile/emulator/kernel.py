@@ -29,8 +29,8 @@ _MODES = {
     "float_denorm_mode_16_64": 3,
 }
 _UNUSED_SGPR = 105  # takes the workgroup ids that a kernel did not ask for
-_DYNAMIC_STACK = 16 << 10
-_COMPUTE_UNITS, _WAVES_PER_UNIT = 304, 32
+_DYNAMIC_STACK = 16 << 10  # bytes a lane, for code whose stack the compiler could not bound
+_COMPUTE_UNITS, _WAVES_PER_UNIT = 304, 32  # an MI300X's
 
 
 class Kernel:
@@ -71,7 +71,7 @@ class Kernel:
         if not self.count:
             return None
         table = sum(dispatch.tallies, dispatch.new_tallies())
-        table[:, 0] = table[self.translation.blocks, 0]
+        table[:, 0] = table[self.translation.blocks, 0]  # `executed` was counted only at each block's leader
         return Counters(self.assembly, table)
 
 
@@ -92,8 +92,8 @@ class _Dispatch:
         self.tallies: list[np.ndarray] = []
         self.launch = launch = Launch(groups=math.prod(grid), grid=tuple(grid), threads=threads)
         launch.lds_bytes = lds_bytes + assembly.setting("group_segment_fixed_size")
-        if launch.lds_bytes > LDS_BYTES[kernel.target]:
-            limit = LDS_BYTES[kernel.target]
+        limit = LDS_BYTES[kernel.target]
+        if launch.lds_bytes > limit:
             raise OutOfResources(
                 f"{kernel.name} needs {launch.lds_bytes} bytes of LDS; {kernel.target} has {limit}"
             )
@@ -110,27 +110,14 @@ class _Dispatch:
 
         # As many workgroups as the card holds at once may wait for one another.
         waves = -(-threads // LANES)
-        per_unit = min(_WAVES_PER_UNIT // waves, LDS_BYTES[kernel.target] // max(launch.lds_bytes, 1))
+        per_unit = min(_WAVES_PER_UNIT // waves, limit // max(launch.lds_bytes, 1))
         self.most_slots = min(_COMPUTE_UNITS * per_unit, launch.groups)
         self.hostcall = Hostcall(self.most_slots * waves) if translation.program.calls_host else None
         # Neither the sanitiser's history nor the stack of host calls is safe to share between threads.
         self.threads = 1 if kernel.sanitize or self.hostcall else scheduler.cores()
 
         arguments = self._arguments(kernarg, lds_bytes)
-        packet = struct.pack(
-            "<6H5I",
-            0,
-            3,
-            threads,
-            1,
-            1,
-            0,
-            grid[0] * threads % 2**32,
-            *grid[1:],
-            launch.scratch_bytes,
-            launch.lds_bytes,
-        )
-        own = [self._constant(data) for data in (arguments, packet.ljust(64, b"\0"))]
+        own = [self._constant(arguments), self._constant(self._packet())]
         self._set_first_sgprs(arguments, *(region.start for region in own))
         data = translation.program.data
         self._set_spans([*regions, *own, Region(data.ctypes.data, data.size, False, "")])
@@ -139,7 +126,7 @@ class _Dispatch:
         """Memory that lasts as long as the launch. Zeroed memory costs nothing until it is touched."""
         array = np.full(size + 64, fill, np.uint8) if fill else np.zeros(size + 64, np.uint8)
         self.arrays.append(array)
-        return array.ctypes.data + 63 & ~63
+        return (array.ctypes.data + 63) & ~63  # aligned for the host's vectors
 
     def _constant(self, data: bytes) -> Region:
         region = Region(self.allocate(len(data)), len(data), False, "")
@@ -157,6 +144,14 @@ class _Dispatch:
                 if not instruction.opcode.startswith(("s_load", "s_waitcnt")):
                     break
         return first
+
+    def _packet(self) -> bytes:
+        """HSA's dispatch packet, as far as kernels read it. It counts the grid in threads."""
+        launch, (x, y, z) = self.launch, self.launch.grid
+        header, dimensions, reserved = 0, 3, 0
+        packet = struct.pack("<6H", header, dimensions, launch.threads, 1, 1, reserved)
+        packet += struct.pack("<5I", x * launch.threads % 2**32, y, z, launch.scratch_bytes, launch.lds_bytes)
+        return packet.ljust(64, b"\0")
 
     def _arguments(self, kernarg: bytes, lds_bytes: int) -> bytes:
         assembly, launch = self.kernel.assembly, self.launch

@@ -339,11 +339,12 @@ def intrinsic(name: str, *operands: Number, flag: bool = False) -> Value:
     first = values[0]
     suffix = (f"v{first.lanes}" if first.lanes > 1 else "") + first.type.kind.replace("u", "i")
     function = f"{first.llvm} @llvm.{name}.{suffix}{first.type.bits}"
-    first.code.declarations[
-        f"declare {function}({', '.join([first.llvm] * len(values) + ['i1'] * flag)})"
-    ] = None
-    arguments = ", ".join([*map(str, values)] + ["i1 false"] * flag)
-    return first.code.emit(first.type, first.lanes, f"call {function}({arguments})")
+    types, arguments = [first.llvm] * len(values), list(map(str, values))
+    if flag:
+        types.append("i1")
+        arguments.append("i1 false")
+    first.code.declarations[f"declare {function}({', '.join(types)})"] = None
+    return first.code.emit(first.type, first.lanes, f"call {function}({', '.join(arguments)})")
 
 
 def fma(a: Number, b: Number, c: Number) -> Value:

@@ -84,13 +84,14 @@ def _item(m: Machine, operand: int, index: Value, name: str, target: str) -> Val
 def _multiply(
     m: Machine, shape: Shape, inputs: str, vectors: tuple[bool, ...], modifiers: Modifiers, target: str
 ) -> None:
+    """Operands: D, A, B, C, then perhaps the scales of A and B. `vectors` says which are vector registers."""
     options, type = Options(modifiers), shape.result
     cbsz, abid, blgp = (options.number(name) for name in ("cbsz", "abid", "blgp"))
     negated = options.numbers("neg")
     mixed = inputs == "f8f6f4"
     names = [_SMALL_FLOATS[cbsz], _SMALL_FLOATS[blgp]] if mixed else (inputs.split("_") * 2)[:2]
     a, b, d = (Array(m.slot.matrices.at(32 * VGPR_BYTES * part), type) for part in range(3))
-    run = LANES >> cbsz
+    run = LANES >> cbsz  # `cbsz` cuts A's lanes into runs, and the one that `abid` picks stands for all
     for operand, matrix, name in ((1, a, names[0]), (2, b, names[1])):
         if not vectors[operand]:
             raise Unsupported("a constant as a factor of an MFMA")
@@ -113,24 +114,25 @@ def _multiply(
         code = codes.lanes(lane, lanes) if vectors[operand] else codes[0]
         return block_scale(code.field(8 * bytes_picked[operand - 4], 8))
 
+    halves = [mixed and "8" in name for name in names]
+
+    def accumulate(total: Value, my_a: Array, my_b: Array, ks: range) -> Value:
+        for k in ks:
+            at_a, at_b = (shape.place_of_input(k, in_halves) for in_halves in halves)
+            x, y = my_a[at_a], my_b.lanes(at_b, shape.n)
+            total = total + y * x if type == I32 else fma(y, x, total)
+        return total
+
     for index in m.range(shape.blocks * shape.m):
         block, row = index // shape.m, index % shape.m
         place = shape.row_of_result(block, row)
         my_a, my_b = Array(a.at(index), type), Array(b.at(block * shape.n), type)
-
-        def accumulate(total: Value, ks: range, my_a: Array = my_a, my_b: Array = my_b) -> Value:
-            for k in ks:
-                at_a, at_b = (shape.place_of_input(k, mixed and "8" in name) for name in names)
-                x, y = my_a[at_a], my_b.lanes(at_b, shape.n)
-                total = total + y * x if type == I32 else fma(y, x, total)
-            return total
-
         total = d.lanes(place, shape.n)
-        if len(vectors) == 4:
-            total = accumulate(total, range(shape.k))
+        if len(vectors) == 4:  # no scales
+            total = accumulate(total, my_a, my_b, range(shape.k))
         else:
             for first in range(0, shape.k, _SCALE_BLOCK):
-                part = accumulate(total.like(0), range(first, first + _SCALE_BLOCK)).to(F64)
+                part = accumulate(total.like(0), my_a, my_b, range(first, first + _SCALE_BLOCK)).to(F64)
                 lane = m.constant(row.type, first // _SCALE_BLOCK * shape.m)
                 total += (part * scale(4, lane + row, 1) * scale(5, lane, shape.n)).to(F32)
         d.at(place).store(total)

@@ -8,13 +8,10 @@ from .lanes import LANES, Type
 from .program import Program, expect_operands, translates
 from .races import Access
 from .state import Queue, Status
+from .transfers import rows_for
 
 _SIZES = {"byte": 1, "short": 2, "dword": 4, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16}
 _OFF = parse_operand("off")
-
-
-def _rows(size: int) -> int:
-    return -(-size // 4)
 
 
 def _half(suffix: str | None) -> int | None:
@@ -55,7 +52,10 @@ def _aim(
         _check_global(program, access, LANES)
     options.finish()
     if program.count:
-        program.emit(counters.count_bytes, space != "scratch", operands=[program.site])
+        program.emit(counters.count_bytes, operands=[program.site])
+    if program.count and space != "scratch":
+        writes, widened = Access.WRITES in access, Access.WIDENED in access
+        program.emit(counters.count_cache_lines, writes, widened, operands=[program.site])
     return offset
 
 
@@ -121,7 +121,7 @@ def _store(program: Program, instruction: Instruction, space: str, unit: str, hi
         _take_turns(program, "store")
     waits.issue(program, instruction, Queue.VECTOR, None)
     data, address = _split(space, instruction.operands, has_data=True)
-    program.emit(transfers.pack, _rows(size), 0, bool(high), operands=[data.offset])
+    program.emit(transfers.pack, rows_for(size), 0, bool(high), operands=[data.offset])
     _aim(program, space, address, Options(instruction.modifiers), size, Access.WRITES)
     program.emit(transfers.store, size)
 
@@ -144,7 +144,7 @@ def _atomic(
     operands = instruction.operands[destination is not None and space != "buffer" :]
     data, address = _split(space, operands, has_data=True)
     size = type.bits // 8
-    program.emit(transfers.pack, count * _rows(size), 0, False, operands=[data.offset])
+    program.emit(transfers.pack, count * rows_for(size), 0, False, operands=[data.offset])
     access = Access.READS | Access.WRITES | Access.SYNCHRONISES
     if size == 4:
         access |= Access.WIDENED
@@ -186,7 +186,7 @@ def _aim_lds(
     if program.sanitize:
         program.emit(races.watch_lds, access, queue, operands=[program.site])
     if program.count and queue == Queue.LDS:
-        program.emit(counters.count_bytes, False, operands=[program.site])
+        program.emit(counters.count_bytes, operands=[program.site])
         program.emit(
             counters.count_conflicts, program.target, size, Access.WRITES in access, operands=[program.site]
         )
@@ -219,7 +219,7 @@ def _lds_read(
     offsets = _lds_offsets(instruction, pair, size)
     for index, offset in enumerate(offsets):
         _aim_lds(program, address, offset, size, Access.READS)
-        program.emit(transfers.load, size, index * _rows(size))
+        program.emit(transfers.load, size, index * rows_for(size))
     if item:
         program.emit(transfers.unpack_transposed, int(item), operands=[destination.offset])
     else:
@@ -236,7 +236,7 @@ def _lds_write(
     size = int(bits) // 8
     waits.issue(program, instruction, Queue.LDS, None)
     for offset, value in zip(_lds_offsets(instruction, pair, size), values, strict=True):
-        program.emit(transfers.pack, _rows(size), 0, bool(high), operands=[value.offset])
+        program.emit(transfers.pack, rows_for(size), 0, bool(high), operands=[value.offset])
         _aim_lds(program, address, offset, size, Access.WRITES)
         program.emit(transfers.store, size)
 
@@ -261,7 +261,7 @@ def _lds_atomic(
     size = type.bits // 8
     waits.issue(program, instruction, Queue.LDS, destination)
     for index, value in enumerate(values):
-        program.emit(transfers.pack, _rows(size), index * _rows(size), False, operands=[value.offset])
+        program.emit(transfers.pack, rows_for(size), index * rows_for(size), False, operands=[value.offset])
     access = Access.READS | Access.WRITES | Access.SYNCHRONISES
     _aim_lds(program, address, _lds_offsets(instruction, None, size)[0], size, access)
     program.emit(transfers.atomic, name, type, len(values), False)

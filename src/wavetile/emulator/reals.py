@@ -274,9 +274,8 @@ def div_fmas(a: Value, b: Value, quotient: Value, rescale: Value) -> Value:
 
 def div_fixup(quotient: Value, denominator: Value, numerator: Value) -> Value:
     ordinary = is_finite(numerator) & is_finite(denominator) & (numerator != 0) & (denominator != 0)
-    vanishes = exponent(numerator) - exponent(denominator) < -bias(quotient.type) - mantissa_bits(
-        quotient.type
-    )
+    least_exponent = -bias(quotient.type) - mantissa_bits(quotient.type)
+    vanishes = exponent(numerator) - exponent(denominator) < least_exponent
     size = first_of((vanishes, 0), (~is_finite(quotient), INFINITY), otherwise=quotient)
     sign = (numerator.bits ^ denominator.bits).view(quotient.type)
     return select(ordinary, with_sign_of(size, sign), numerator / denominator)

@@ -21,6 +21,7 @@ from .state import EXEC, FIRST_VGPR, STEP_BYTES, Launch, Machine, Queue, Slot, S
 
 FIRST_FUEL, FUEL = 100_000, 1_000_000  # about as many instructions
 OUT_OF_WORK, OUT_OF_FUEL = 0, 1  # `run_slot` gives one of these, or the address of a wave that faulted
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64)
 
 
 def _start_group(m: Machine, slot: View, launch: View, waves: Callable[[], Iterator[View]]) -> None:
@@ -46,7 +47,7 @@ def _start_group(m: Machine, slot: View, launch: View, waves: Callable[[], Itera
 
 
 def run_slot(m: Machine) -> None:
-    slot = View(Slot, m.wave.address)
+    slot = View(Slot, m.wave.address)  # its first argument is a slot, where a helper's is a wave
     launch = View(Launch, slot.launch)
     count = (launch.threads + LANES - 1) // LANES
 
@@ -74,7 +75,7 @@ def run_slot(m: Machine) -> None:
                 m.leave(wave.address)
 
         with m.when(slot.turn == 0):
-            states = m.variable(m.constant(U64, 0))
+            states = m.variable(m.constant(U64, 0))  # a bit for each status that some wave has
             for wave in waves():
                 states.set(states.get() | 1 << wave.status)
             with m.when(states.get() == 1 << Status.ENDED):
@@ -163,6 +164,3 @@ class Scheduler:
         elif outcome != OUT_OF_WORK:
             self.stopped = True
             self.fault = self.fault or Wave.from_address(outcome)
-
-
-_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint64)

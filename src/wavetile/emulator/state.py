@@ -12,7 +12,7 @@ from ctypes import Structure, c_uint8, c_uint32, c_uint64
 from enum import IntEnum
 from typing import Any
 
-from .lanes import BOOL, LANES, U32, U64, Code, Number, Type, Value, select
+from .lanes import BOOL, LANES, U32, U64, Code, Number, Type, Value, select, trailing_zeros
 
 MAX_WAVES = 16
 SGPRS, VGPRS = 128, 512  # AGPRs are the upper half of the vector registers
@@ -220,6 +220,11 @@ class Machine(Code):
     @property
     def exec(self) -> Value:
         return self.wave.sgprs.at(EXEC).load(U64)
+
+    @property
+    def first_active_lane(self) -> Value:
+        """Lane 0 if none is."""
+        return trailing_zeros(self.exec) & LANES - 1
 
     @property
     def lane_ids(self) -> Value:

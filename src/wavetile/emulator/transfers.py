@@ -14,21 +14,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from .floats import BFLOAT, HALF, Format
-from .lanes import (
-    BOOL,
-    LANES,
-    U32,
-    U64,
-    Type,
-    Value,
-    maximum,
-    minimum,
-    select,
-    trailing_zeros,
-)
+from .lanes import BOOL, I32, LANES, U32, U64, Type, Value, maximum, minimum, select, trailing_zeros
 from .state import M0, Machine, Span, Status, View, Wave
 
-_GUARD = 3 * LANES
+_GUARD = 3 * LANES  # the last row of `data`: see `spans_of_lanes`
+
+
+def rows_for(size: int) -> int:
+    """The registers that this many bytes take."""
+    return -(-size // 4)
+
 
 # Addresses
 
@@ -39,7 +34,7 @@ def _aim(m: Machine, addresses: Value, lengths: Value) -> None:
 
 
 def _offset(m: Machine, index: int) -> Value:
-    return m.operand(index).view(Type("i", 32)).to(U64)
+    return m.operand(index).view(I32).to(U64)
 
 
 def global_addresses(m: Machine, size: int, has_scalar_base: bool) -> None:
@@ -160,7 +155,7 @@ def _pieces(m: Machine, size: int, elsewhere: int) -> Iterator[tuple[Value, Valu
     """Each lane's dwords, or its one narrower piece. A piece that is off goes to the field `elsewhere`."""
     for lane in m.range(LANES):
         address, length = m.wave.addresses[lane], m.wave.lengths[lane]
-        for row in range(-(-size // 4)):
+        for row in range(rows_for(size)):
             place = select(length > 4 * row, address + 4 * row, m.wave.address + elsewhere)
             yield lane, place, row, Type("u", 8 * min(size, 4))
 
@@ -186,7 +181,7 @@ def pack(m: Machine, rows: int, first_row: int, high: bool) -> None:
 
 def unpack(m: Machine, size: int, signed: bool, half: int | None) -> None:
     """`half` is the half of the register to fill, for loads that leave the other alone."""
-    rows = [m.wave.data.lanes(LANES * row) for row in range(-(-size // 4))]
+    rows = [m.wave.data.lanes(LANES * row) for row in range(rows_for(size))]
     if signed:
         rows = [rows[0].field(0, 8 * size, signed=True)]
     if half is not None:

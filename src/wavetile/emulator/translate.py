@@ -11,10 +11,9 @@ import numpy as np
 from . import alu, control, counters, crosslane, integers, matrix, memory, reals, waits  # noqa: F401 (they register opcodes)
 from .assembly import Assembly, Instruction, Unsupported
 from .program import TRANSLATORS, Program
-from .state import OPERANDS, STEP_BYTES, Status
+from .state import OPERANDS, STEP_BYTES, Status, Step
 
 _MEMORY = re.compile(r"ds_|global_|flat_|buffer_|scratch_|s_load")  # these check their own operands
-_ENDS_BLOCK = re.compile(r"s_c?branch|s_setpc|s_swappc|s_endpgm|s_trap")
 
 
 @functools.cache
@@ -32,7 +31,7 @@ class Translation:
         self.assembly = assembly
         self.program = program = Program(assembly, sanitize, count)
         self.blocks: list[int] = []  # for each instruction, the one that leads its block, if counting
-        firsts = []
+        firsts = []  # each instruction's first step
         leaders = set(assembly.labels.values()) | {0}
         for program.site, instruction in enumerate(assembly.instructions):
             firsts.append(len(program.helpers))
@@ -40,7 +39,7 @@ class Translation:
                 if program.site in leaders:
                     program.emit(counters.count_block, operands=[program.site])
                 self.blocks.append(program.site if program.site in leaders else self.blocks[-1])
-                if _ENDS_BLOCK.match(instruction.opcode):
+                if counters.instruction_class(instruction.opcode) == "branch":
                     leaders.add(program.site + 1)
             try:
                 self._translate(instruction)
@@ -50,9 +49,7 @@ class Translation:
         firsts.append(len(program.helpers))
         program.emit(control.stop, Status.STRAY_JUMP)  # for code that runs off its end
 
-        self.steps = np.empty(
-            len(program.helpers), [("helper", np.uint64), ("operands", np.uint32, OPERANDS)]
-        )
+        self.steps = np.empty(len(program.helpers), np.dtype(Step))
         self.steps["helper"] = program.helpers
         self.steps["operands"] = np.array(program.operands, np.uint32).reshape(-1, OPERANDS)
         self.entries = np.array(firsts, np.uint64) * STEP_BYTES + self.steps.ctypes.data

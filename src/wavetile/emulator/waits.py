@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from .assembly import Instruction, Operand, Unsupported
 from .counters import Tally
-from .lanes import U32, U64, Number, Value, minimum, trailing_zeros
+from .lanes import U32, U64, Number, Value, minimum
 from .program import Program, translates
 from .state import FLIGHTS, OPERANDS, SGPRS, Machine, Queue, Status, View
 
@@ -21,6 +21,7 @@ _MOST_IN_FLIGHT = {Queue.VECTOR: 63, Queue.LDS: 15}
 
 
 def _pack(operand: Operand) -> int:
+    """A run of registers as one of a step's numbers. Vector registers are counted on from the scalar ones."""
     return (operand.first + SGPRS * operand.is_vector) << 8 | operand.size
 
 
@@ -36,12 +37,7 @@ def _expect_ready(m: Machine, register: Value, unless_in: Queue | None = None) -
     if unless_in is not None:
         pending &= queue != unless_in
     m.fault_if(
-        pending,
-        Status.REGISTER_TOO_SOON,
-        trailing_zeros(m.exec) & 63,
-        register,
-        wave.load_site[register],
-        queue,
+        pending, Status.REGISTER_TOO_SOON, m.first_active_lane, register, wave.load_site[register], queue
     )
 
 
