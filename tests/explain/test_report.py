@@ -12,7 +12,8 @@ from click.testing import CliRunner
 import wavetile
 import wavetile.language as tl
 from wavetile.cli import main
-from wavetile.explain.report import access_bits, kernel_report
+from wavetile.explain.machine_code import access_bits
+from wavetile.explain.report import kernel_report
 from wavetile.explain.resources import lds_for, occupancy, registers_for
 from wavetile.runtime.recording import record
 
@@ -214,6 +215,14 @@ def test_source_text_stays_text_and_the_programs_status_is_kept(tmp_path):
     assert "<b>.py" not in html
     assert "\x1b" in explain(script, status=3, FORCE_COLOR="1", TERM="xterm", NO_COLOR=None).stdout
     assert "\x1b" not in explain(script, status=3, FORCE_COLOR="1", TERM="xterm", NO_COLOR="1").stdout + piped
+
+
+def test_paths_are_ours_though_the_program_changes_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("elsewhere").mkdir()
+    Path("moves.py").write_text("import os; os.chdir('elsewhere')")
+    explain("--json", "report.json", "--versus", "gfx950", "moves.py")
+    assert json.loads((tmp_path / "report.json").read_text()) == {"schema": 1, "kernels": []}
 
 
 def test_wrong_usage_is_explained():

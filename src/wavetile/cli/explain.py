@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import multiprocessing
+import os
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -14,9 +15,10 @@ import click
 
 from ..base import settings
 from ..compat.program import prepare
+from ..explain import Json
 from ..explain.findings import KINDS
 from ..explain.page import page
-from ..explain.report import Json, kernel_report, published
+from ..explain.report import kernel_report, published
 from ..explain.summary import pairs, where
 from ..explain.terminal import new_console, show
 from ..runtime import ahead_of_time
@@ -29,9 +31,8 @@ OUTPUT = click.File("w", encoding="utf-8", errors="replace", lazy=True)
 
 
 def _kinds(context: click.Context, parameter: click.Parameter, value: str | None) -> list[str]:
-    return (
-        [click.Choice(KINDS)(kind.strip(), parameter, context) for kind in value.split(",")] if value else []
-    )
+    kinds = value.split(",") if value else []
+    return [click.Choice(KINDS)(kind.strip(), parameter, context) for kind in kinds]
 
 
 @click.command(context_settings=PASS_THROUGH)
@@ -92,7 +93,11 @@ def gather(
     """The reports, and the program's exit status. A `quiet` program prints to standard error."""
     script, module, args = split_program(words)
     status = None
-    with record() as recording, contextlib.redirect_stdout(sys.stderr if quiet else sys.stdout):
+    with (
+        record() as recording,
+        contextlib.redirect_stdout(sys.stderr if quiet else sys.stdout),
+        contextlib.chdir(os.curdir),  # come back if the program moves: our own paths may be relative
+    ):
         if script and script.endswith(IR_SUFFIXES):
             if args or compiler != "wavetile":
                 raise click.UsageError(
@@ -107,9 +112,8 @@ def gather(
                 status = exit.code
     compiled = {kernel.binary.name for kernel in recording.kernels}
     if missing := set(names) - compiled:
-        raise click.UsageError(
-            f"no kernel named {min(missing)!r} was compiled, only: {', '.join(sorted(compiled))}"
-        )
+        others = f", only: {', '.join(sorted(compiled))}" if compiled else ""
+        raise click.UsageError(f"no kernel named {min(missing)!r} was compiled{others}")
     return [
         kernel_report(kernel.binary, launches, compiler)
         for kernel, launches in recording.kernels.items()

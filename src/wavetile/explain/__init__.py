@@ -1,5 +1,11 @@
 """Why a kernel is fast or slow, by source line.
 
 `report` gathers three sources into one JSON value: the compiler's own notes, the assembly, and the
-emulator's counters. `terminal` and `page` only show that value, and `pictures` draws layouts.
+emulator's counters. It reads the assembly with `listings`, `machine_code` and `resources`, and ranks what it
+has with `findings`. `terminal` and `page` only show that value, in the words of `summary`, and `pictures`
+draws layouts.
 """
+
+from typing import Any
+
+Json = dict[str, Any]  # a report, or a part of one

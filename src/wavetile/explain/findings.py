@@ -7,16 +7,19 @@ counted them. Spills weigh most, since they slow everything. A CI job can fail o
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from ..layout.banks import counted
+from . import Json
 from .resources import lds_for, registers_for
 
 KINDS = ("spills", "conflicts", "narrow", "conversions", "occupancy", "no-matrix-cores")
 FEW_WAVES = 2  # on a SIMD: too few to hide a trip to memory, unless matrix instructions keep it busy
 SPARSE_SHARE = 0.5  # of the fetched bytes
 
-Json = dict[str, Any]
+# Weights, on the scale of a share of the instructions.
+_SPILLS = 2
+_SLOW_INSTRUCTION = 0.3  # added for a narrow access or a dot in FMAs, which cost more than their count shows
+_LONE_MATRIX_WAVE = 0.1
 
 
 def findings(report: Json) -> list[Json]:
@@ -57,6 +60,7 @@ def _is_narrow(note: Json) -> bool:
 
 
 def _findings(report: Json) -> Iterator[tuple[float, str, Json, str]]:
+    """Each is its weight, its kind, what gives its place (a note, a line or the report), and its message."""
     shares, notes = line_shares(report), report["notes"]
 
     def share(where: Json) -> float:
@@ -64,11 +68,12 @@ def _findings(report: Json) -> Iterator[tuple[float, str, Json, str]]:
 
     if report["spills"]:
         spilled = counted(report["spills"], "register")
-        yield 2, "spills", report, f"{spilled} spilled to memory; use smaller tiles, or more warps"
+        yield _SPILLS, "spills", report, f"{spilled} spilled to memory; use smaller tiles, or more warps"
     if report["waves_per_simd"] <= FEW_WAVES:
         has_matrices = any(note["kind"] == "dot" and note.get("instruction") != "fma" for note in notes)
         if not has_matrices or report["waves_per_simd"] < FEW_WAVES:
-            yield 0.1 if has_matrices else 1 / report["waves_per_simd"], "occupancy", *_occupancy(report)
+            weight = _LONE_MATRIX_WAVE if has_matrices else 1 / report["waves_per_simd"]
+            yield weight, "occupancy", *_occupancy(report)
 
     for line in report["lines"]:
         if cycles := line["bank_conflict_cycles"]:
@@ -77,11 +82,12 @@ def _findings(report: Json) -> Iterator[tuple[float, str, Json, str]]:
     for note in notes:
         if note["kind"] == "access" and _is_narrow(note):
             reason = f"{note['direction']}: {note['message'].removesuffix('; a buffer op')}"
-            yield 0.3 + share(note), "narrow", note, reason if note.get("limited") else describe(note)
+            message = reason if note.get("limited") else describe(note)
+            yield _SLOW_INSTRUCTION + share(note), "narrow", note, message
         elif note["kind"] == "banks" and note["conflict_cycles"] and not report["counted"]:
             yield share(note), "conflicts", note, note["message"]
         elif note["kind"] == "dot" and note.get("instruction") == "fma":
-            yield 0.3 + share(note), "no-matrix-cores", note, note["message"]
+            yield _SLOW_INSTRUCTION + share(note), "no-matrix-cores", note, note["message"]
         elif note["kind"] == "conversion" and (
             note.get("route") == "shared" or report["compiler"] != "wavetile"
         ):

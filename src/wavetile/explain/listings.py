@@ -9,17 +9,20 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..base.errors import is_library
-from ..emulator.assembly import parse
+from ..base.errors import Location, is_library
+from ..emulator.assembly import QUOTED, parse, source_files
+from . import Json
 
 Place = tuple[str, int]  # a file and a line
-
-_STRING = r'"((?:[^"\\]|\\.)*)"'
 
 
 class Line(NamedTuple):
     text: str
     place: Place | None = None
+
+
+def place_json(place: Location | Place | None) -> Json:
+    return {"file": place[0], "line": place[1]} if place else {"file": "", "line": 0}
 
 
 def listing(stage: str, text: str) -> list[Line]:
@@ -49,8 +52,7 @@ def _amdgcn(text: str) -> list[Line]:
 
 
 def _ptx(text: str) -> list[Line]:
-    names = re.findall(rf"\.file\s+(\d+)\s+{_STRING}", text)
-    files = {n: os.fsdecode(name.encode().decode("unicode_escape").encode("latin-1")) for n, name in names}
+    files = source_files(text)
     lines, place = [], None
     for line in re.split(r"(?m)^\s*\.(?:section|file)\b", text)[0].splitlines():
         if match := re.match(r"\s*\.loc\s+(\d+)\s+(\d+)", line):
@@ -65,7 +67,7 @@ def _llvm(text: str) -> list[Line]:
     nodes = dict(re.findall(r"(?m)^(!\d+) = (.*)", text))
 
     def field(node: str, name: str) -> str:
-        match = re.search(rf"\b{name}: ({_STRING}|[^,)]*)", nodes.get(node, ""))
+        match = re.search(rf"\b{name}: ({QUOTED}|[^,)]*)", nodes.get(node, ""))
         return "" if match is None else match[1] if match[2] is None else _unescape(match[2])
 
     def place(node: str) -> Place | None:
@@ -75,8 +77,12 @@ def _llvm(text: str) -> list[Line]:
             return place(caller)
         return (path, line) if (line := int(field(node, "line") or 0)) else None
 
-    matches = (re.fullmatch(r"(.*?)(?:,? !dbg (!\d+)(.*))?", line) for line in text.splitlines())
-    return [Line(m[1] + (m[3] or ""), place(m[2] or "")) for m in matches if m and m[1] and m[1][0] != "!"]
+    lines = []
+    for line in text.splitlines():
+        if line and not line.startswith("!"):
+            before, node, after = re.findall(r"^(.*?)(?:,? !dbg (!\d+)(.*))?$", line)[0]
+            lines.append(Line(before + after, place(node)))
+    return lines
 
 
 def _mlir(text: str) -> list[Line]:
@@ -84,7 +90,7 @@ def _mlir(text: str) -> list[Line]:
 
     def place(location: str) -> Place | None:
         """The first of the user's own lines in a location, which lists a callee before its caller."""
-        for alias, file, line in re.findall(rf"(#loc\d*)|{_STRING}(?::(\d+))?", location):
+        for alias, file, line in re.findall(rf"(#loc\d*)|{QUOTED}(?::(\d+))?", location):
             if alias and (found := place(aliases.get(alias, ""))):
                 return found
             if line and not is_library(file):

@@ -12,14 +12,13 @@ import os
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
-from typing import Any
 
 from ..base.binary import Binary
+from . import Json
+from .machine_code import LINE_COUNTS
 from .pictures import COLOR_KEYS, INK, banks_svg, color
 from .report import kernel_report
 from .summary import Row, figures, rows, size, subtitle, title, where
-
-Json = dict[str, Any]
 
 _STAGE_NAMES = {
     "ttir": "Tile IR",
@@ -84,9 +83,10 @@ def _kernel(reports: Sequence[Json], anchor: str) -> Html:
 
 
 def _figures(reports: Sequence[Json]) -> Html:
-    columns = [{"target": title(report)} | figures(report) for report in reports]
-    names = dict.fromkeys(name for column in columns for name in column)
-    cards = (tag("div", tag("dt", name), (tag("dd", c.get(name, "-")) for c in columns)) for name in names)
+    cards = (
+        tag("div", tag("dt", name), (tag("dd", cell) for cell in cells))
+        for name, cells in figures(reports).items()
+    )
     return tag("dl.figures", cards)
 
 
@@ -95,7 +95,7 @@ class _Section:
 
     def __init__(self, report: Json) -> None:
         self.report = report
-        self.rows = list(rows(report, 0))
+        self.rows = list(rows(report, findings_shown=0))
         self.numbers = {(row.file, row.number): i for i, row in enumerate(self.rows)}
 
     def at(self, entry: Json) -> int | None:
@@ -193,8 +193,8 @@ class _Section:
 
 
 def _source_line(row: Row, number: int, heaviest: float) -> Html:
-    keys = "instructions", "executed", "global_bytes", "bank_conflict_cycles"
-    counts = ", ".join(f"{row.counts[key]:,} {key.replace('_', ' ')}" for key in keys if row.counts.get(key))
+    keys = filter(row.counts.get, LINE_COUNTS)
+    counts = ", ".join(f"{row.counts[key]:,} {key.replace('_', ' ')}" for key in keys)
     heat = tag(
         "span.heat",
         f"{row.share:.0%}" * bool(row.share),

@@ -18,6 +18,7 @@ from ..emulator.assembly import parse
 SIMDS = 4  # in a compute unit, and in an SM
 REGISTER_GRANULE = 8
 REGISTER_FILE = 512  # vector registers a lane, which the waves of a SIMD share
+MOST_SGPRS_FOR_8_WAVES = 100  # a SIMD has 800, and a wave can ask for little more than this
 
 
 class Unit(NamedTuple):
@@ -98,7 +99,7 @@ def occupancy(
         allowed["lds"] = -(-blocks * warps // SIMDS)  # the fullest SIMD, where the waves don't divide evenly
     if vgprs:
         allowed["registers"] = REGISTER_FILE // _round_up(vgprs, REGISTER_GRANULE)
-    if sgprs and sgprs > 100:
+    if sgprs and sgprs > MOST_SGPRS_FOR_8_WAVES:
         allowed["scalar registers"] = 7
     allowed = {resource: min(waves, unit.waves) for resource, waves in allowed.items()}
     limit = min(allowed, key=allowed.__getitem__)

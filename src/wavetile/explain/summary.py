@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..layout.banks import counted
+from . import Json
 from .findings import describe, line_shares
-
-Json = dict[str, Any]
 
 _LIMITS = {"hardware": "the most there can be", "lds": "limited by LDS"}
 
@@ -36,12 +35,19 @@ def subtitle(report: Json) -> str:
     return "  ".join(filter(None, [where(report) * bool(report["line"]), arguments]))
 
 
-def figures(report: Json) -> dict[str, str]:
+def figures(reports: Sequence[Json]) -> dict[str, list[str]]:
+    """A table with a row for each figure, and a column for each report."""
+    columns = [_figures(report) for report in reports]
+    names = [name for column in columns for name in column]
+    return {name: [column.get(name, "-") for column in columns] for name in names}
+
+
+def _figures(report: Json) -> dict[str, str]:
     limit, executed = report["occupancy_limit"], report["executed"]
     block = counted(report["num_warps"], "wave")
     if report["programs_per_block"] > 1:
         block += f", running {report['programs_per_block']} programs"
-    rows = {"block": block, "registers": "unknown without ptxas on PATH"}
+    rows = {"target": title(report), "block": block, "registers": "unknown without ptxas on PATH"}
     if report["vgprs"] is not None:
         rows["registers"] = f"{report['vgprs']} a lane, {report['spills'] or 'none'} spilled"
     rows["LDS"] = size(report["lds_bytes"])

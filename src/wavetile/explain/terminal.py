@@ -6,18 +6,16 @@ import os
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
+from . import Json
 from .findings import describe
 from .summary import Row, figures, rows, size, subtitle, title, where
 
-Json = dict[str, Any]
-
 MOST_FINDINGS = 5
-BAR_WIDTH = 6
+BAR_WIDTH, COUNT_WIDTH, BYTES_WIDTH, NUMBER_WIDTH = 6, 15, 11, 8  # the columns before a line of source
 WARNING, NOTE, FAINT = "yellow", "cyan", "dim"
 
 
@@ -51,11 +49,11 @@ def _wrapped(lead: Text, words: str, style: str, width: int | None) -> Iterator[
 
 
 def _summary(reports: Sequence[Json]) -> Iterator[Text]:
-    first, columns = reports[0], [{"target": title(report)} | figures(report) for report in reports]
+    first, table = reports[0], figures(reports)
     yield Text.assemble(_text(first["name"], "bold"), "  ", _text(subtitle(first), FAINT))
-    widths = [max(map(len, column.values())) + 4 for column in columns]
-    for name in dict.fromkeys(name for column in columns for name in column):
-        cells = (column.get(name, "-").ljust(width) for column, width in zip(columns, widths, strict=True))
+    widths = [max(map(len, column)) + 4 for column in zip(*table.values(), strict=True)]
+    for name, row in table.items():
+        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
         yield Text.assemble((f"  {name:<16}", FAINT), *cells)
 
 
@@ -73,12 +71,14 @@ def _findings(report: Json, label: str, width: int | None) -> Iterator[Text]:
 def _source(report: Json, label: str, width: int | None, bars: bool) -> Iterator[Text]:
     listed = list(rows(report, MOST_FINDINGS))
     heaviest = max((row.share for row in listed), default=0) or 1
-    heading = f"{'executed' if report['counted'] else 'of the code':>{15 + (BAR_WIDTH + 1) * bars}}"
-    heading += f"{'bytes' * report['counted']:>11}"
+    heading = f"{'executed' if report['counted'] else 'of the code':>{COUNT_WIDTH + (BAR_WIDTH + 1) * bars}}"
+    heading += f"{'bytes' * report['counted']:>{BYTES_WIDTH}}"
     previous = None
     for row in listed:
         if previous is None or previous.file != row.file:
-            yield Text.assemble((heading + " " * 8, FAINT), _text(os.path.basename(row.file) + label, "bold"))
+            yield Text.assemble(
+                (heading + " " * NUMBER_WIDTH, FAINT), _text(os.path.basename(row.file) + label, "bold")
+            )
         elif row.number > previous.number + 1:
             yield Text(" " * len(heading) + "   ...", FAINT)
         previous = row
@@ -86,10 +86,10 @@ def _source(report: Json, label: str, width: int | None, bars: bool) -> Iterator
         yield Text.assemble(
             (bar.rjust(BAR_WIDTH + 1) * bars, "red"),
             _counts(row, report["counted"]),
-            (f"{row.number:>6}  ", FAINT),
+            (f"{row.number}  ".rjust(NUMBER_WIDTH), FAINT),
             _text(row.text),
         )
-        indent = len(heading) + 8 + min(len(row.text) - len(row.text.lstrip()), 12)
+        indent = len(heading) + NUMBER_WIDTH + min(len(row.text) - len(row.text.lstrip()), 12)
         for words, flagged in _notes(row):
             style = WARNING if flagged else NOTE
             yield from _wrapped(Text(" " * indent + ("! " if flagged else "^ "), style), words, style, width)
@@ -100,9 +100,8 @@ def _source(report: Json, label: str, width: int | None, bars: bool) -> Iterator
 
 def _counts(row: Row, counted: bool) -> str:
     count, moved = row.counts.get("executed" if counted else "instructions"), row.counts.get("global_bytes")
-    return (f"{count:,} {row.share:>4.0%}" if count else "").rjust(15) + (size(moved) if moved else "").rjust(
-        11
-    )
+    instructions = f"{count:,} {row.share:>4.0%}" if count else ""
+    return instructions.rjust(COUNT_WIDTH) + (size(moved) if moved else "").rjust(BYTES_WIDTH)
 
 
 def _notes(row: Row) -> Iterator[tuple[str, bool]]:
