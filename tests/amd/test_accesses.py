@@ -106,3 +106,24 @@ def test_atomics(dtype, scope, is_buffer_op):
     assert buffer_ops(add[(1,)](sums, old, scope))[0] == is_buffer_op
     assert_array_equal(old, 1)
     assert_array_equal(sums, 1 + np.arange(496) % 7)
+
+
+@wavetile.jit
+def larger_made_odd(a, b):
+    if a > b:
+        return a | 1
+    return b | 1
+
+
+@wavetile.jit
+def gather_by_reduction(src, indices, out):
+    at = tl.arange(0, 64)
+    chosen = tl.reduce(tl.load(indices + tl.arange(0, 2)[:, None] * 64 + at), 0, larger_made_odd)
+    tl.store(out + at, tl.load(src + (chosen & 1023)))
+
+
+def test_the_result_of_a_branch_in_a_combiner_differs_between_lanes():
+    indices = np.random.default_rng(0).integers(0, 1024, 129, np.int32)[1:].reshape(2, 64)  # unaligned
+    src, out = np.arange(1024, dtype=np.int32), np.zeros(64, np.int32)
+    gather_by_reduction[(1,)](src, indices, out, num_warps=1)
+    assert_array_equal(out, indices.max(0) | 1)

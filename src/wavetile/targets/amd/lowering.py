@@ -74,10 +74,13 @@ class AmdLowering(Lowering):
     @cached_property
     def _scalars(self) -> list[Value]:
         """The scalars that are not computed: arguments, loads, and those that cross a region's edge."""
-        values = list(self.function.body.args)
-        for op in self.function.body.walk():
-            if isinstance(op, scf.For | scf.If | scf.While | tt.Load):
-                values += op.results + [arg for block in op.blocks for arg in block.args]
+        values, blocks = [], [self.function.body]
+        for block in blocks:  # which grows on the way, but not by combiners: their scalars differ by lane
+            values += block.args
+            for op in block.ops:
+                if isinstance(op, scf.For | scf.If | scf.While | tt.Load):
+                    values += op.results
+                    blocks += op.blocks
         return [value for value in values if not isinstance(value.type, Tile)]
 
     def is_uniform(self, reg: Value, depth: int = 64) -> bool:
