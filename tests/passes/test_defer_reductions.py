@@ -47,3 +47,18 @@ def test_threads_meet_in_the_loop_only_if_it_looks_at_the_total(kind):
     meet = any(basis & layout.axis_mask(axis) for layout, axis in layouts for basis in layout.thread)
     assert reductions
     assert meet == (kind == "watched")
+
+
+@wavetile.jit
+def sum_from(src, dst, steps, START: tl.constexpr):
+    total = START
+    for step in range(steps):
+        total += tl.sum(tl.load(src + step * 256 + tl.arange(0, 256)), 0)
+    tl.store(dst, total)
+
+
+@pytest.mark.parametrize("start", [0.0, -0.0])
+def test_a_sum_of_nothing_keeps_the_sign_of_its_zero(start):
+    for steps in (0, 2):
+        sum_from[(1,)](np.full(512, -0.0, np.float32), total := np.ones(1, np.float32), steps, start)
+        assert total.tobytes() == np.float32(start).tobytes()

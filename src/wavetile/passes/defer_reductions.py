@@ -99,17 +99,18 @@ def _defer(loop: scf.For, running: Running, before: Builder, after: Builder) -> 
         ops[at:at] = new.ops
 
     from_zero = standard_kind(reduce) in _FROM_ZERO
-    zero = -0.0 if isinstance(step, arith.AddF) else 0
-    loop.inits.append(
-        before.constant(zero, part.type) if from_zero else _spread(before, init, reduce, part.type)
-    )
+    start = arith.constant_of(init)
+    adds_init = from_zero and start != 0  # at the end; otherwise every part starts from it
+    if adds_init:
+        first = before.constant(-0.0 if isinstance(step, arith.AddF) else 0, part.type)  # x + -0.0 is x
+    else:
+        first = before.constant(start, part.type) if from_zero else _spread(before, init, reduce, part.type)
+    loop.inits.append(first)
     old = loop.results[position]
     loop.results[position] = Value(old.type, loop)  # what has become of the initial value
     loop.results.append(Value(part.type, loop))
     total = _as(after, _reduced(after, reduce, loop.results[-1], reduce.axis), old.type)
-    if not from_zero or arith.constant_of(init) == 0:
-        return total
-    return after(combine(loop.results[position], total))
+    return after(combine(loop.results[position], total)) if adds_init else total
 
 
 def _within_threads(b: Builder, reduce: tt.Reduce) -> Value:
