@@ -15,21 +15,15 @@ from collections.abc import Callable
 from typing import Any
 
 from ..ir import Op, Value
-from ..ir.dialects import gpu, tt
+from ..ir.dialects import gpu, scf, tt
 from ..layout import Layout
-from .tile_flow import Flow
+from .tile_flow import Flow, follow
 
 
 def order_accesses(function: tt.Func, flow: Flow, layout_of: Callable[[Any], Layout | None]) -> None:
     """`layout_of` gives an access's layout, or None if it has no single one."""
-    through: dict[Value, list[Op]] = defaultdict(list)
-    for op in function.walk():
-        if isinstance(op, tt.Load | tt.Store):
-            through[op.ptr].append(op)
     waiting: set[Op] = set()
-    for pointers, accesses in through.items():
-        if all(isinstance(op, tt.Load) for op in accesses) or len(accesses) == 1:
-            continue
+    for pointers, accesses in _ordered(flow).items():
         threads = {layout and not layout.copy_mask() and layout.thread for layout in map(layout_of, accesses)}
         if len(threads) > 1 or not all(threads):
             repeats = flow.loops[accesses[0]] > flow.loops[pointers]
@@ -38,3 +32,32 @@ def order_accesses(function: tt.Func, flow: Flow, layout_of: Callable[[Any], Lay
         for block in [block for op in function.walk() for block in op.blocks]:
             before = ([gpu.Barrier(loc=op.loc), op] if op in waiting else [op] for op in block.ops)
             block.ops = [op for ops in before for op in ops]
+
+
+def ordered_across_branches(function: tt.Func) -> set[Value]:
+    """The pointers with an access in a branch, to be ordered with one outside it or in a later iteration.
+
+    A pass that rewrites pointers has to keep each of these as one value, or `order_accesses` would not know.
+    """
+    flow = follow(function)
+    ordered, found = _ordered(flow), set()
+    for branch in (op for op in flow.loops if isinstance(op, scf.If)):
+        inside = set(branch.walk())
+        for pointers, accesses in ordered.items():
+            repeats = flow.loops[branch] > flow.loops[pointers]
+            if not inside.isdisjoint(accesses) and (repeats or not inside.issuperset(accesses)):
+                found.add(pointers)
+    return found
+
+
+def _ordered(flow: Flow) -> dict[Value, list[Op]]:
+    """The pointers that serve a store and some other access, each with all its accesses."""
+    through: dict[Value, list[Op]] = defaultdict(list)
+    for op in flow.loops:
+        if isinstance(op, tt.Load | tt.Store):
+            through[op.ptr].append(op)
+    return {
+        pointers: accesses
+        for pointers, accesses in through.items()
+        if len(accesses) > 1 and any(isinstance(op, tt.Store) for op in accesses)
+    }
