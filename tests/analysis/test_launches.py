@@ -276,6 +276,48 @@ def test_packing_keeps_the_meaning_of_views_scans_and_branches():
 
 
 @wavetile.jit
+def at_least_the_id(a, b):
+    return tl.maximum(tl.maximum(a, b), tl.program_id(0))
+
+
+@wavetile.jit
+def row_ids(x, out):
+    row = tl.program_id(0)
+    tl.store(out + row, tl.reduce(tl.load(x + row * 16 + tl.arange(0, 16)), 0, at_least_the_id))
+
+
+def test_a_combiner_sees_its_own_program():
+    row_ids[(5,)](np.zeros(80, np.int32), out := np.zeros(5, np.int32))
+    assert_array_equal(out, range(5))
+
+
+@wavetile.jit(do_not_specialize=["lower", "upper", "step"])
+def visited(out, lower, upper, step):
+    count = 0
+    for i in tl.range(lower, upper, step, loop_unroll_factor=4):
+        tl.device_assert(count < 16)
+        tl.store(out + count, i)
+        count = count + 1
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        (0, 15, 2),
+        (9, 0, 2),
+        (20, -20, -7),
+        (2**31 - 8, 2**31 - 1, 2),
+        (0, 100, 2**30 + 1),
+        (-(2**31), 2**31 - 1, 2**30),
+        (-(2**31), 2**31 - 1, 2**29 + 2**28),
+    ],
+)
+def test_unrolling_is_right_at_the_limits_of_the_index(bounds):
+    visited[(1,)](out := np.full(16, 77, np.int32), *bounds, debug=True)
+    assert out.tolist() == [*range(*bounds), *[77] * 16][:16]
+
+
+@wavetile.jit
 def increment(x):
     at = x + tl.program_id(0) * 64 + tl.arange(0, 64)
     tl.store(at, tl.load(at) + 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import prod
 
+from ..analysis.transfer import unknown
 from ..ir import Block, Builder, Op, Value
 from ..ir.dialects import arith, scf, tt
 from ..ir.dialects.arith import constant_of
@@ -27,10 +28,8 @@ def unroll(loop: scf.For) -> tuple[list[Op], list[Value]]:
     del loop.attrs[UNROLL]
     code, type = Builder(loc=loop.loc), loop.index.type
     stride = code(arith.MulI(loop.step, code.constant(factor, type)))
-    # Round the span up to whole steps, then down to whole strides. Unsigned, since it may pass 2^31.
-    span = code(arith.SubI(code(arith.MaxSI(loop.upper, loop.lower)), loop.lower))
-    span = code(arith.AddI(span, code(arith.SubI(loop.step, code.constant(1, type)))))
-    middle = code(arith.AddI(loop.lower, code(arith.MulI(code(arith.DivUI(span, stride)), stride))))
+    strides = code(arith.DivUI(_whole_steps(code, loop), code.constant(factor, type)))
+    middle = code(arith.AddI(loop.lower, code(arith.MulI(strides, stride))))
 
     body = Block(Value(arg.type, name=arg.name) for arg in loop.body.args)
     values = body.args[1:]
@@ -45,6 +44,19 @@ def unroll(loop: scf.For) -> tuple[list[Op], list[Value]]:
     attrs = loop.attrs | {"tt.num_stages": 1}  # too short to be worth a pipeline
     rest = code.add(scf.For(middle, loop.upper, loop.step, list(main.results), loop.body, attrs=attrs))
     return code.ops, rest.results
+
+
+def _whole_steps(code: Builder, loop: scf.For) -> Value:
+    """The iterations of `loop`, but for a last one after which the index would wrap.
+
+    Distances are unsigned, since they may pass the largest integer.
+    """
+    type = loop.index.type
+    end = code(arith.MaxSI(loop.upper, loop.lower))
+    room = code(arith.SubI(code.constant(unknown(type).range[1], type), end))
+    rounding = code(arith.MinUI(code(arith.SubI(loop.step, code.constant(1, type))), room))
+    span = code(arith.AddI(code(arith.SubI(end, loop.lower)), rounding))
+    return code(arith.DivUI(span, loop.step))
 
 
 def close_counters(loop: scf.For, is_outside: Callable[[Value], bool]) -> bool:

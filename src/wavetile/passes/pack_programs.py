@@ -40,7 +40,7 @@ def pack_programs(module: Module, context: Context) -> None:
     function = module.kernel
     if context.options.binding_hints or context.options.sanitize:
         return
-    ops = [op for top in function.body.ops for op in top.walk()]
+    ops = list(function.body.walk())
     accesses = [op.ptr.type.size * unit_of(op.ptr.type) for op in ops if isinstance(op, tt.Load | tt.Store)]
     if not accesses or not any(isinstance(op, tt.ProgramId) for op in ops):
         return
@@ -51,7 +51,7 @@ def pack_programs(module: Module, context: Context) -> None:
     if count < _FEWEST or not all(map(_is_packable, ops)) or depends_on_threads(function):
         return
     count = 1 << count.bit_length() - 1
-    _Packer(function, count)
+    _Packer(count).kernel(function)
     message = (
         f"{count} programs share each block of {_WARPS} warps, in place of one on {module.num_warps}, "
         f"because a program's largest access is only {max(accesses)} bytes"
@@ -68,22 +68,33 @@ def _is_packable(op: Op) -> bool:
             return not op.is_volatile
         case scf.If():
             return not any(may_be_undefined(inner) for inner in op.walk())
-        case tt.Reduce() | tt.Scan():
-            inside = {*op.combiner.args, *(v for inner in op.combiner.walk() for v in inner.results)}
-            used = (operand for inner in op.combiner.walk() for operand in inner.operands)
-            return all(v in inside or isinstance(v.op, arith.Constant) for v in used)
-    return isinstance(op, _PACKABLE) or (op.elementwise and is_pure(op))
+    is_known = isinstance(op, _PACKABLE) or (op.elementwise and is_pure(op))
+    return is_known and all(map(_is_same_for_all, op.blocks))
+
+
+def _is_same_for_all(combiner: Block) -> bool:
+    """A combiner is kept as it is, so it must neither ask which program it serves nor access memory."""
+    ops = list(combiner.walk())
+    if any(isinstance(op, tt.ProgramId | tt.NumPrograms | tt.Load | tt.Store) for op in ops):
+        return False
+    inside = {*combiner.args, *(result for op in ops for result in op.results)}
+    return all(v in inside or isinstance(v.op, arith.Constant) for op in ops for v in op.operands)
 
 
 class _Packer:
-    def __init__(self, function: tt.Func, count: int) -> None:
+    def __init__(self, count: int) -> None:
         self.count = count
+        self.code = Builder()
         self.packed: dict[Value, Value] = {}  # each value that differs between programs, with its new axis
-        self.programs = Value(i32, name="programs")
+        self.same: dict[Value, Value] = {}  # uniform values that have been replaced
+        self.programs = Value(i32, name="programs")  # along the first axis of the user's grid
+
+    def kernel(self, function: tt.Func) -> None:
         function.body.args.append(self.programs)
         function.arg_attrs = [*function.arg_attrs, {"wt.parameter": "grid:0:0", "wt.range": (1, 2**31 - 1)}]
 
-        code = self.code = Builder(loc=function.loc)
+        code, count = self.code, self.count
+        code.loc = function.loc
         exact = {"wt.no_wrap": True}
         first = code(arith.MulI(code(tt.ProgramId(0)), code.constant(count, i32), attrs=dict(exact)))
         others = code(arith.SubI(code(arith.SubI(self.programs, first)), code.constant(1, i32)))
@@ -92,7 +103,6 @@ class _Packer:
         self.exists = code(arith.CmpI("sle", place, last))
         self.program_id = code(arith.AddI(self.lifted(first), code(arith.MinSI(place, last)), attrs=exact))
         self.program_id.name = "tl.program_id(0)"
-        self.same: dict[Value, Value] = {}  # uniform values that have been replaced
         self.run(function.body.ops, None)
         function.body.ops = code.ops
 
