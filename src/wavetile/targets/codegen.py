@@ -10,6 +10,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import importlib.util
+import os
 import pickle
 import subprocess
 import sys
@@ -31,6 +32,10 @@ class LlvmFailed(Exception):
     """Always our fault: the compiler should write only what LLVM can take."""
 
 
+# glibc would give LLVM's tables back to the system after each kernel. Faulting them in again costs a tenth.
+_KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(64 << 20), "MALLOC_MMAP_THRESHOLD_": str(16 << 20)}
+
+
 class _Worker:
     def __init__(self) -> None:
         llvmlite: Any = importlib.util.find_spec("llvmlite")
@@ -41,6 +46,7 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            env=os.environ | _KEEP_MEMORY,
         )
 
     def is_ours(self) -> bool:

@@ -19,6 +19,8 @@ OPTIONS = (
     "-nvptx-short-ptr",  # shared-memory addresses are 32 bits
     "-amdgpu-scalar-ir-passes=0",  # our builder has done their work
     "-amdgpu-enable-uniform-intrinsic-combine=0",  # it drops hints that keep values scalar
+    "-enable-ipra=0",  # there are no calls to allocate registers across
+    "-disable-auto-upgrade-debug-info",  # it would verify the module a second time
 )
 
 
