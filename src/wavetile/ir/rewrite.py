@@ -100,6 +100,18 @@ def users(root: Op | Block) -> dict[Value, list[Op]]:
     return found
 
 
+def blocks_in(root: Op) -> list[Block]:
+    """Every block inside `root`, outer before inner. It is a list, so a pass may refill them as it goes."""
+    return [block for op in root.walk() if op.region_fields for block in op.blocks]
+
+
+def defined_in(root: Op) -> set[Value]:
+    """The values that come into being in the blocks of `root`."""
+    blocks = blocks_in(root)
+    results = (result for block in blocks for op in block.ops for result in op.results)
+    return {*results, *(arg for block in blocks for arg in block.args)}
+
+
 def has_effects(op: Op) -> bool:
     """Whether the op has to run even if its results are unused."""
     if op.pure or getattr(op, "is_pure", False) or (op.reads and not getattr(op, "is_volatile", False)):

@@ -41,13 +41,14 @@ class _Condition(NamedTuple):
 def add_fast_path(module: Module, context: Context) -> None:
     ops = list(module.kernel.walk())
     on_tiles = {type(op) for op in ops if op.results and op.result.type.shape}
-    finders = [_masks] * (arith.CmpI in on_tiles) + [_signs] * bool(on_tiles & {arith.DivSI, arith.RemSI})
-    if not finders:
+    needs: dict[Any, set[type[Op]]] = {_masks: {arith.CmpI}, _signs: {arith.DivSI, arith.RemSI}}
+    finders = [find for find, classes in needs.items() if on_tiles & classes]
+    if not finders:  # which spares most kernels the analysis
         return
     facts = Facts(module.kernel)
     accesses = [op for op in ops if isinstance(op, ACCESSES) and op.ptr.type.shape]
     wanted = {each.op: each for op in accesses for find in finders for each in find(op, facts)}
-    for owner in (op for op in ops if op.region_fields) if wanted else ():
+    for owner in (op for op in ops if op.region_fields):
         for block in owner.blocks:
             here = [wanted[op] for op in block.ops if op in wanted]
             if here and not _is_light(owner, block):
@@ -117,7 +118,9 @@ def _masks(access: Any, facts: Facts) -> Iterator[_Condition]:
 
 def _fork(block: Block, conditions: list[_Condition]) -> None:
     first, end = block.ops.index(conditions[0].op), block.terminator
-    code, tail, later = Builder(block.ops[:first], conditions[0].op.loc), [], set[Value | None]()
+    code = Builder(block.ops[:first], conditions[0].op.loc)
+    tail: list[Op] = []  # the ops that are compiled twice
+    later: set[Value | None] = set()  # their results
     for op in block.ops[first:-1]:
         # Scalar arithmetic stays ahead, so that the one test can cover the later conditions too.
         if op.pure and not op.region_fields and not op.result.type.shape and later.isdisjoint(op.operands):

@@ -11,35 +11,36 @@ from ..analysis.transfer import is_integer
 from ..base.context import Context
 from ..ir import Block, Builder, Module, Op, Value
 from ..ir.dialects import arith
+from ..ir.rewrite import blocks_in
 
 
 def apply_facts(module: Module, context: Context) -> None:
     for function in module.functions:
         facts = Facts(function)
-        blocks = [block for op in function.walk() if op.region_fields for block in op.blocks]
+        blocks = blocks_in(function)
         promised = {value.op for block in blocks for value in _promises(block)}
         for block in blocks:
             old, block.ops = block.ops, []
             code = Builder(block.ops)
             for op in old:
                 code.loc = op.loc
-                is_plain = (
-                    op.pure and len(op.results) == 1 and is_integer(op.result.type) and op not in promised
-                )
-                if is_plain and not isinstance(op, arith.Constant) and (new := _cheaper(op, facts, code)):
+                if _computes_integer(op) and op not in promised and (new := _cheaper(op, facts, code)):
                     new.results, op.result.op = op.results, new
                     new.attrs = {} if isinstance(new, arith.Constant) else op.attrs
                     op = new
                 code.add(op)
 
 
+def _computes_integer(op: Op) -> bool:
+    is_plain = op.pure and len(op.results) == 1 and not isinstance(op, arith.Constant)
+    return is_plain and is_integer(op.result.type)
+
+
 def _promises(block: Block) -> list[Value]:
     """What the block's `tl.assume`s are made of. Folding these would erase the promise."""
-    stated = [each for each in assumptions(block) if each.predicate == "true"]
-    remainders = [each.value.op.lhs for each in stated if isinstance(each.value.op, arith.CmpI)]
-    return [each.value for each in stated] + [
-        x for x in remainders if isinstance(x.op, arith.RemSI | arith.RemUI)
-    ]
+    conditions = [each.value for each in assumptions(block) if each.predicate == "true"]
+    compared = [condition.op.lhs for condition in conditions if isinstance(condition.op, arith.CmpI)]
+    return conditions + [x for x in compared if isinstance(x.op, arith.RemSI | arith.RemUI)]
 
 
 def _cheaper(op: Op, facts: Facts, code: Builder) -> Op | None:
@@ -50,7 +51,7 @@ def _cheaper(op: Op, facts: Facts, code: Builder) -> Op | None:
         return None
     (low, high), (other_low, other_high) = facts.range(op.lhs), facts.range(op.rhs)
 
-    def just(value: Value) -> Op:
+    def just(value: Value) -> Op:  # `simplify` drops the addition
         return arith.AddI(value, code.constant(0, type))
 
     if isinstance(op, arith.MinSI | arith.MaxSI) and (high <= other_low or other_high <= low):

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
 
-from ..analysis import Facts
+from ..analysis import ACCESSES, Facts
 from ..base.context import Context
 from ..ir import Module, Op, Value
 from ..ir.dialects import tt
@@ -28,8 +28,8 @@ from ..ir.types import Tile, byte_size
 from ..layout import DotOperand, Encoding, Layout, Mfma, NvidiaMma
 from .apply_layouts import apply_layouts
 from .choose_dots import DotChoice, choose_dots
-from .coalesce import ACCESSES, DESCRIPTOR_ACCESSES, Access, Threads
-from .layout_rules import allows, derived_encoding, main_encoding
+from .coalesce import DESCRIPTOR_ACCESSES, Access, Threads
+from .layout_rules import allows, derived_encoding, inverse, main_encoding
 from .order_accesses import order_accesses
 from .sites import Graph, Site, untangle
 from .tile_flow import trace
@@ -121,7 +121,7 @@ class _Planner(Graph):
         takers = [site.op for site in self.takers[tile]]
         if len(takers) == 1 and isinstance(takers[0], tt.Trans):
             reader, order = self.dot_reader(takers[0].result), takers[0].order
-            return reader and reader.permuted([order.index(axis) for axis in range(len(order))])
+            return reader and reader.permuted(inverse(order))
         operand = None if takers else self.operands.get(tile)
         return operand.layout(tile.type.shape).compact() if operand and operand.k_width else None
 

@@ -14,7 +14,9 @@ from ..analysis.widths import VECTOR_BYTES
 from ..base.context import Context
 from ..ir import Block, Module, Op, Value
 from ..ir.dialects import arith, scf, tt
+from ..ir.rewrite import defined_in
 from ..ir.types import Tile, i1
+from .coalesce import DESCRIPTOR_ACCESSES
 
 _REGISTERS_PER_LANE = 2048  # shared by a block's warps: four register files of 512
 _MOST_REGISTERS = 255  # for one thread
@@ -22,10 +24,11 @@ _OVERHEAD = 24  # registers for addresses, masks and temporaries
 _COMFORTABLE = 128  # registers of tile data in a thread; with more, too few warps are resident
 _PER_REDUCTION = 12  # elements in a thread that pay for its shuffles and barriers
 _PER_TRANSPOSE = 8  # elements in a thread, where rows are not aligned
+_TRANSPOSE_WARPS = 8  # to have this many, a thread makes do with half as many elements
 _SECTOR_BYTES = 32
 _FEWEST_WARPS = 4  # when lowering
 
-_HAVE_OWN_LAYOUT = (tt.Dot, tt.DotScaled, tt.DescriptorLoad, tt.DescriptorStore, tt.DescriptorReduce)
+_HAVE_OWN_LAYOUT = (tt.Dot, tt.DotScaled, *DESCRIPTOR_ACCESSES)
 
 
 def choose_warps(module: Module, context: Context) -> None:
@@ -60,7 +63,8 @@ def choose_warps(module: Module, context: Context) -> None:
         )
     elif not has_loops and _splits_sectors_crosswise(accesses, Facts(function)):
         largest = max(op.ptr.type.size for op in accesses)
-        wanted = max(largest // (lanes * _PER_TRANSPOSE), min(8, largest // (lanes * 4)))
+        for_small_tiles = min(largest // (lanes * _PER_TRANSPOSE // 2), _TRANSPOSE_WARPS)
+        wanted = max(largest // (lanes * _PER_TRANSPOSE), for_small_tiles)
         warps = max(given, min(wanted, context.target.max_warps))
         reason = "tiles share memory sectors with their neighbours, which pays if each tile is over soon"
     elif not has_loops:
@@ -111,9 +115,7 @@ def _peak_registers(block: Block, sizes: dict[Value, float], live_after: set[Val
         live.difference_update(op.results)
         if isinstance(op, scf.For | scf.If):
             peak = max(peak, *(_peak_registers(inner, sizes, live) for inner in op.blocks))
-            inside = {
-                value for inner in op.walk() for value in (*inner.results, *getattr(inner, "carried", ()))
-            }
+            inside = defined_in(op)
             live.update(v for inner in op.walk() for v in inner.operands if v in sizes and v not in inside)
         live.update(operand for operand in op.operands if operand in sizes)
     return peak

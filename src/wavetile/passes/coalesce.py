@@ -14,21 +14,19 @@ from math import prod
 from typing import Any
 
 from ..analysis import Facts
-from ..ir import Module, Op
+from ..analysis.widths import VECTOR_BYTES
+from ..ir import Module
 from ..ir.dialects import tt
-from ..ir.types import Tile, byte_size
+from ..ir.types import byte_size
 from ..layout import Blocked, Layout
+from .layout_rules import Shape
 
-VECTOR_BYTES = 16
 ATOMIC_BYTES = 4
 LINE_BYTES = 128  # what a cache serves in one cycle
 LONG_ROW = 32  # elements
 BARRIER_CYCLES = 20
 
-ACCESSES = (tt.Load, tt.Store, tt.AtomicRMW, tt.AtomicCAS)
 DESCRIPTOR_ACCESSES = (tt.DescriptorLoad, tt.DescriptorStore, tt.DescriptorReduce)
-
-Shape = tuple[int, ...]
 
 
 class Threads:
@@ -83,7 +81,7 @@ class Access:
 
     def __init__(self, op: Any, facts: Facts, threads: Threads) -> None:
         self.threads = threads
-        tile = moved_tile(op)
+        tile = (op.result if op.results else op.value).type
         self.size = byte_size(tile.element)
         most = ATOMIC_BYTES if isinstance(op, tt.AtomicRMW | tt.AtomicCAS) else VECTOR_BYTES
         axes = range(tile.rank)
@@ -115,8 +113,9 @@ class Access:
 
     def cycles(self, layout: Layout) -> int:
         """An estimate of one warp's time: a cycle for each instruction, and one for each cache line in it."""
-        line = min(self.run, LINE_BYTES // self.size) - 1 << layout.axis_shift(self.axis)
-        lines = 1 << sum(basis & ~line != 0 for basis in layout.lane)
+        per_line = min(self.run, LINE_BYTES // self.size)
+        in_line = (per_line - 1) << layout.axis_shift(self.axis)  # the bits of an index that stay in one line
+        lines = 2 ** sum(bool(basis & ~in_line) for basis in layout.lane)
         return layout.compact().registers // min(self.width, layout.contiguous(self.axis)) * (1 + lines)
 
     def tolerates(self, layout: Layout) -> bool:
@@ -125,8 +124,3 @@ class Access:
         registers = max(own.registers, layout.compact().registers)
         conversion = BARRIER_CYCLES + registers * (1 + 2 * self.size * self.threads.lanes // LINE_BYTES)
         return self.cycles(layout) <= self.cycles(own) + conversion
-
-
-def moved_tile(op: Op) -> Tile:
-    """The type of what an access loads or stores."""
-    return (op.results[0] if op.results else op.value).type  # type: ignore[attr-defined]

@@ -58,12 +58,11 @@ def _is_dead(remainder: arith.RemUI, used_by: dict[Value, list[Op]], ends: dict[
             if isinstance(op, tt.Store):
                 if is_data and (value in (op.ptr, op.mask) or not _drops_surplus(op, remainder, axis)):
                     return False
-            elif (reached := _reached(op, value, axis, ends)) is None or (
-                is_data and isinstance(op, tt.Load)
-            ):
+                continue
+            reached, is_load = _reached(op, value, axis, ends), isinstance(op, tt.Load)
+            if reached is None or (is_data and is_load):
                 return False
-            else:
-                pending += [(result, at, is_data or isinstance(op, tt.Load)) for result, at in reached]
+            pending += [(result, at, is_data or is_load) for result, at in reached]
     return True
 
 

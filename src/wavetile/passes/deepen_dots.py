@@ -12,14 +12,12 @@ so that they cannot wrap where the short ones did not.
 
 from __future__ import annotations
 
-from collections import Counter
-
 from ..analysis import Facts
 from ..base.context import Context
 from ..ir import Builder, Module, Op, Value
 from ..ir.dialects import arith, scf, tt
 from ..ir.dialects.arith import constant_of
-from ..ir.rewrite import has_effects, replace_uses, users
+from ..ir.rewrite import defined_in, has_effects, replace_uses, users
 from ..ir.types import Int, Tile, byte_size, i1, i32, i64
 from .pipeline_loops import fills_zeros, stages_of
 from .simplify import simplify
@@ -27,6 +25,7 @@ from .simplify import simplify
 MOST_STAGE_BYTES = 48 * 1024
 RING_BYTES = 72 * 1024  # longer steps get fewer stages, so that several blocks still share a core
 MOST_COPIES = 48  # by one thread in a step; each takes registers for its address
+LONGEST_STEP = 1 << 20  # of the loop's index, so that a multiple of it cannot wrap
 STRADDLING_LINES = 2  # a row that is not aligned to sectors is made this many lines long
 
 Sum = dict[tuple[Value, ...], int]  # of products of values that the loop never changes, each times a number
@@ -67,7 +66,7 @@ def _only_sums(loop: scf.For, dot: tt.Dot, used_by: dict[Value, list[Op]]) -> bo
         unused
         and end.operands[at] is dot.result
         and used_by[dot.c] == [dot]
-        and dot.max_num_imprecise_acc in (0, 1 << 30)
+        and dot.max_num_imprecise_acc in (0, 1 << 30)  # either means no limit
     )
 
 
@@ -76,7 +75,7 @@ class _Deepening:
         self.loop, self.dot, self.facts = loop, dot, facts
         self.loads = [(dot.a.op, 1), (dot.b.op, 0)]  # each with its K axis
         self.depth = dot.a.type.shape[1]
-        self.inside = {*loop.body.args, *(value for op in loop.body.walk() for value in op.results)}
+        self.inside = defined_in(loop)
         self.advances: dict[Value, Op] = {}  # of each carried value but the accumulator
         self.b = Builder(loc=dot.loc)
         self.factor = 1
@@ -90,7 +89,7 @@ class _Deepening:
         most = min(MOST_STAGE_BYTES // stage_bytes, MOST_COPIES * threads // copies)
         while self.factor * self.depth * size < wanted and 2 * self.factor <= most:
             self.factor *= 2
-        if self.factor == 1 or step is None or step >= 1 << 20:
+        if self.factor == 1 or step is None or not 0 < step < LONGEST_STEP:
             raise Refused
         for arg, following in zip(loop.carried, loop.body.terminator.values, strict=True):
             if arg is not self.dot.c:
@@ -134,9 +133,7 @@ class _Deepening:
 
     def longer_load(self, load: tt.Load, axis: int, live: Value) -> Value:
         b = self.b
-        if self.drift(load.ptr, axis) or (load.mask and self.drift(load.mask, axis)):
-            raise Refused
-        if not fills_zeros(load):
+        if self.drift(load.ptr, axis) or (load.mask and self.drift(load.mask, axis)) or not fills_zeros(load):
             raise Refused
         pointers, k = self.longer(load.ptr, axis), self.wide(b(tt.MakeRange(0, self.factor * self.depth)))
         exists = b(tt.ExpandDims(b(arith.CmpI("slt", k, b(tt.Splat(live, type=k.type)))), 1 - axis))
@@ -178,18 +175,14 @@ class _Deepening:
                 return self.drift(op.src, _source_axis(op, axis))
             case arith.AddI() | tt.AddPtr() | arith.SubI() | arith.CmpI("slt" | "sle" | "sgt" | "sge"):
                 first, second = (self.drift(operand, axis) for operand in op.operands)
-                total = Counter(first)
-                (total.update if isinstance(op, arith.AddI | tt.AddPtr) else total.subtract)(second)
-                if isinstance(op, arith.CmpI) and any(total.values()):
+                total = _sum(first, second, 1 if isinstance(op, arith.AddI | tt.AddPtr) else -1)
+                if isinstance(op, arith.CmpI) and total:
                     raise Refused
-                return {term: count for term, count in total.items() if count}
+                return total
             case arith.MulI(lhs, rhs):
-                moving = self.drift(lhs, axis)
-                return (
-                    _product(moving, self.invariant(rhs))
-                    if moving
-                    else _product(self.drift(rhs, axis), self.invariant(lhs))
-                )
+                if moving := self.drift(lhs, axis):
+                    return _product(moving, self.invariant(rhs))
+                return _product(self.drift(rhs, axis), self.invariant(lhs))
             case arith.AndI(lhs, rhs) if value.type.scalar is i1:
                 return self.drift(lhs, axis) or self.drift(rhs, axis)
         raise Refused
@@ -233,6 +226,11 @@ def _source_axis(op: Op, axis: int | None) -> int | None:
     if axis is None or isinstance(op, tt.Splat):
         return None
     return axis - (op.axis < axis) if isinstance(op, tt.ExpandDims) else axis
+
+
+def _sum(first: Sum, second: Sum, sign: int) -> Sum:
+    total = {term: first.get(term, 0) + sign * second.get(term, 0) for term in first | second}
+    return {term: count for term, count in total.items() if count}
 
 
 def _product(first: Sum, second: Sum) -> Sum:

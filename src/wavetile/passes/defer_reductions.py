@@ -16,13 +16,14 @@ from typing import Any, NamedTuple
 from ..base.context import Context
 from ..ir import Builder, Module, Op, Value
 from ..ir.dialects import arith, scf, tt, ttg
-from ..ir.rewrite import replace_uses, users
+from ..ir.rewrite import blocks_in, replace_uses, users
 from ..ir.types import Tile
 from ..layout import Slice, gf2
 from .combiners import standard_kind
 from .layout_rules import named
+from .lookahead import carry
 
-_FROM_ZERO = ("add", "xor")  # of the other kinds, all but "mul" can take the initial value many times
+_SUMS = ("add", "xor")  # of the other kinds, all but "mul" can take the initial value many times
 
 
 class Running(NamedTuple):
@@ -39,7 +40,7 @@ def defer_reductions(module: Module, context: Context) -> None:
     for function in module.functions:
         used_by = users(function)
         totals: dict[Value, Value] = {}
-        for block in [block for op in function.walk() for block in op.blocks][::-1]:
+        for block in reversed(blocks_in(function)):
             ops, block.ops = block.ops, []
             for op in ops:
                 before, after = Builder(block.ops, op.loc), Builder(loc=op.loc)
@@ -89,7 +90,13 @@ def _defer(loop: scf.For, running: Running, before: Builder, after: Builder) -> 
     ops, end, init, combine = loop.body.ops, loop.body.terminator, loop.inits[position], type(step)
     reducing, stepping = Builder(loc=reduce.loc), Builder(loc=step.loc)
     part = _within_threads(reducing, reduce)
-    loop.body.args.append(so_far := Value(part.type))
+    is_sum, start = standard_kind(reduce) in _SUMS, arith.constant_of(init)
+    adds_init = is_sum and start != 0  # after the loop; otherwise every part starts from it
+    if adds_init:
+        first = before.constant(-0.0 if isinstance(step, arith.AddF) else 0, part.type)  # x + -0.0 is x
+    else:
+        first = before.constant(start, part.type) if is_sum else _spread(before, init, reduce, part.type)
+    (so_far,) = carry(loop, [first])
     if factor:
         so_far = stepping(arith.MulF(so_far, _spread(stepping, factor, reduce, part.type)))
     end.values[position] = rest
@@ -98,17 +105,8 @@ def _defer(loop: scf.For, running: Running, before: Builder, after: Builder) -> 
         at = ops.index(old_op)
         ops[at:at] = new.ops
 
-    from_zero = standard_kind(reduce) in _FROM_ZERO
-    start = arith.constant_of(init)
-    adds_init = from_zero and start != 0  # at the end; otherwise every part starts from it
-    if adds_init:
-        first = before.constant(-0.0 if isinstance(step, arith.AddF) else 0, part.type)  # x + -0.0 is x
-    else:
-        first = before.constant(start, part.type) if from_zero else _spread(before, init, reduce, part.type)
-    loop.inits.append(first)
     old = loop.results[position]
     loop.results[position] = Value(old.type, loop)  # what has become of the initial value
-    loop.results.append(Value(part.type, loop))
     total = _as(after, _reduced(after, reduce, loop.results[-1], reduce.axis), old.type)
     return after(combine(loop.results[position], total)) if adds_init else total
 
@@ -119,8 +117,8 @@ def _within_threads(b: Builder, reduce: tt.Reduce) -> Value:
     before, after = value.type.shape[:axis], value.type.shape[axis + 1 :]
     while own := value.type.layout.axis_mask(axis) & gf2.support(value.type.layout.reg):
         own >>= value.type.layout.axis_shift(axis)
-        low = own & -own
-        run = (own + low & ~own) // low
+        low = own & -own  # the lowest register bit
+        run = (own + low & ~own) // low  # the elements that it and the register bits next to it span
         high = value.type.shape[axis] // (low * run)
         parted = _reshaped(b, value, (*before, high, run, low, *after))
         value = _reshaped(b, _reduced(b, reduce, parted, axis + 1), (*before, high * low, *after))
@@ -147,9 +145,8 @@ def _spread(b: Builder, value: Value, reduce: tt.Reduce, type: Tile) -> Value:
     if not shape:
         return b(tt.Splat(value, type=type))
     column = Tile((*shape[:axis], 1, *shape[axis:]), type.element, type.encoding)
-    return b(
-        tt.Broadcast(b(tt.ExpandDims(_as(b, value, _without(type, axis)), axis, type=column)), type=type)
-    )
+    value = _as(b, value, _without(type, axis))
+    return b(tt.Broadcast(b(tt.ExpandDims(value, axis, type=column)), type=type))
 
 
 def _as(b: Builder, value: Value, type: Any) -> Value:

@@ -16,8 +16,7 @@ from ..ir import Block, Builder, Module, Op, Value
 from ..ir.dialects import arith, scf, tt, wt
 from ..ir.rewrite import users
 from ..ir.types import Float, Pointer, TensorDesc, Tile, Type, byte_size, i32, i64
-
-_ACCESSES = (tt.DescriptorLoad, tt.DescriptorStore, tt.DescriptorReduce)
+from .coalesce import DESCRIPTOR_ACCESSES
 
 
 def expand_descriptors(module: Module, context: Context) -> None:
@@ -27,12 +26,11 @@ def expand_descriptors(module: Module, context: Context) -> None:
     if not sources:
         return
     uses = users(function)
-    direct = [each for each in sources if all(isinstance(user, _ACCESSES) for user in uses[each])]
+    direct = [each for each in sources if all(isinstance(user, DESCRIPTOR_ACCESSES) for user in uses[each])]
     kept = {each for each in direct if context.target.has_descriptor(each, module)}
     # In a file of IR with layouts, the copy engine may have taken a descriptor already.
     kept.update(each for each in sources if any(user.name.startswith("ttng.") for user in uses[each]))
-    expansion = _Expansion(kept)
-    expansion.function(function)
+    _Expansion(kept).function(function)
 
 
 def _new_fields(descriptor: Value) -> list[Value]:
@@ -103,7 +101,7 @@ class _Expansion:
             self.fields[op.result] = [op.base, *op.shape, *op.strides[:-1], padding]
         elif isinstance(op, wt.DescriptorField):
             self.replaced[op.result] = self.field(op.desc, op.field, op.axis)
-        elif isinstance(op, _ACCESSES) and op.desc in self.fields:
+        elif isinstance(op, DESCRIPTOR_ACCESSES) and op.desc in self.fields:
             self.access(op)
         elif isinstance(op, arith.Select) and op.if_true in self.fields:
             pairs = zip(self.fields[op.if_true], self.fields[op.if_false], strict=True)
@@ -122,9 +120,8 @@ class _Expansion:
         rank = descriptor.type.block.rank
         if name == "stride" and axis == rank - 1:
             return self.build.constant(1, i64)
-        return self.fields[descriptor][
-            {"base": 0, "shape": 1, "stride": 1 + rank, "padding": -1}[name] + axis
-        ]
+        first = {"base": 0, "shape": 1, "stride": 1 + rank, "padding": -1}[name]  # as in `_new_fields`
+        return self.fields[descriptor][first + axis]
 
     def access(self, op: tt.DescriptorLoad | tt.DescriptorStore | tt.DescriptorReduce) -> None:
         build, block = self.build, op.desc.type.block

@@ -51,7 +51,8 @@ def expand_dots(module: Module, context: Context) -> None:
 def _pieces(x: Term, precision: str) -> list[Value]:
     """Largest first."""
     if precision == "tf32x3":
-        head = ((x.read_as(i32) + 0x1000) & ~0x1FFF).read_as(f32).unless(x.compare("une", x), x)
+        rounded = ((x.read_as(i32) + 0x1000) & ~0x1FFF).read_as(f32)  # tf32 lacks the last 13 bits
+        head = rounded.unless(x.compare("une", x), x)
         return [head.value, (x - head).value]
     pieces = []
     for _ in range(_PIECES[precision]):
@@ -82,7 +83,9 @@ def _merged_last_axis(x: Value, axis: int) -> Value:
 
 
 def unpacked_e2m1(pairs: Term, axis: int) -> Term:
-    def decoded(nibble: Term) -> Value:
+    """Each byte becomes two fp16s along `axis`, the low nibble first."""
+
+    def decoded(nibble: Term) -> Value:  # the fields go where fp16 has them, and the product mends the bias
         return (((nibble & 8) << 12 | (nibble & 7) << 9).read_as(f16) * 2.0**14).value
 
     wide = pairs.resized(i16)
@@ -116,7 +119,8 @@ def _unscale(op: tt.DotScaled) -> Op:
     def operand(value: Value, scale: Value | None, format: str, k_pack: bool, k_axis: int) -> Value:
         x = Term(value)
         if format == "e2m1":
-            x = unpacked_e2m1(x, k_axis if k_pack else 2 * last - 1 - k_axis)
+            other_axis = last - 1 if k_axis == last else last
+            x = unpacked_e2m1(x, k_axis if k_pack else other_axis)
         if scale is None and x.element is element:
             return x.value
         x = x.resized(f32)

@@ -12,7 +12,7 @@ import json
 from ..base.context import Context
 from ..ir import Block, Builder, Module, Op, Value
 from ..ir.dialects import amdg, tt, ttg
-from ..ir.rewrite import Rules, replace_uses
+from ..ir.rewrite import Rules, blocks_in, replace_uses
 from ..ir.types import Float, Tile, Type, f32
 from .assign_layouts import assign_layouts
 from .device_log import MESSAGES, device_log
@@ -39,7 +39,7 @@ def expand_laid_out(module: Module, context: Context) -> None:
 
 def _expand(kernel: tt.Func, module: Module, context: Context) -> None:
     replaced: dict[Value, Value] = {}
-    for block in [block for op in kernel.walk() for block in op.blocks]:
+    for block in blocks_in(kernel):
         old, block.ops = block.ops, []
         for op in old:
             if isinstance(op, _LIFTED):

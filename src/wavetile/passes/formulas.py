@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..base import intervals
 from ..ir import Value
 from ..ir.dialects import arith, tt
 from ..ir.types import Float, Int, Type
@@ -20,9 +21,10 @@ class Term:
         if isinstance(other, Term):
             return other
         if isinstance(self.element, Int):
-            half = 1 << self.element.bits - 1
-            return Term(arith.Constant((int(other) + half) % (2 * half) - half, type=self.value.type).result)
-        return Term(arith.Constant(float(other), type=self.value.type).result)
+            number: float = intervals.wrap(int(other), self.element.bits)
+        else:
+            number = float(other)
+        return Term(arith.Constant(number, type=self.value.type).result)
 
     def combine(self, op: type[arith.Binary], other: Term | float) -> Term:
         return Term(op(self.value, self.like(other).value).result)
@@ -48,9 +50,9 @@ class Term:
         wider = element.bits > self.element.bits
         if isinstance(element, Int):
             return self.cast(arith.ExtUI if wider else arith.TruncI, element)
-        return self.cast(
-            tt.FpToFp if self.element.bits == 8 else arith.ExtF if wider else arith.TruncF, element
-        )
+        if self.element.bits == 8:
+            return self.cast(tt.FpToFp, element)
+        return self.cast(arith.ExtF if wider else arith.TruncF, element)
 
     def __add__(self, other: Term | float) -> Term:
         return self.combine(arith.AddF if isinstance(self.element, Float) else arith.AddI, other)

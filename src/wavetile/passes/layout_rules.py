@@ -24,7 +24,7 @@ def derived_encoding(op: Op, main: Encoding) -> Encoding:
         case tt.ExpandDims() | tt.Reduce():
             return Slice(op.axis, main)
         case tt.Trans():
-            return _permuted(main, op.result.type.shape, tuple(map(op.order.index, range(len(op.order)))))
+            return _permuted(main, op.result.type.shape, inverse(op.order))
         case tt.Reshape():
             return named(main.layout(op.result.type.shape).reshaped(op.src.type.shape))
         case tt.Join():
@@ -53,6 +53,11 @@ def main_encoding(op: Op, derived: Encoding) -> Encoding | None:
 def allows(op: Op, main: Encoding, shape: Shape) -> bool:
     """Whether `op` can work in this encoding. A join or a split needs each pair inside one thread."""
     return not isinstance(op, tt.Join | tt.Split) or main.layout(shape).contiguous(-1) == 2
+
+
+def inverse(order: Sequence[int]) -> tuple[int, ...]:
+    """The transpose that undoes this one."""
+    return tuple(order.index(axis) for axis in range(len(order)))
 
 
 def _paired(half: Layout) -> Encoding:

@@ -21,6 +21,7 @@ from ..ir.dialects import amdg, arith, scf, tt, ttg
 from ..ir.dialects.arith import constant_of
 from ..ir.rewrite import has_effects
 from ..ir.types import MemDesc, i1
+from .folds import may_be_undefined
 
 
 def free_values(op: Op) -> list[Value]:
@@ -51,21 +52,17 @@ class Lookahead:
         self.inits = [init for arg, init in zip(loop.carried, loop.inits, strict=True) if arg in seen]
         self.following = [following[arg] for arg in self.carried]
 
-    def obstacle(self) -> Op | None:
-        """An op of the slice that cannot run early, if there is one."""
+    def can_run_early(self) -> bool:
+        """Whether the slice has no effect, no dot, and nothing to do with shared memory."""
         for op in (inner for outer in self.ops for inner in outer.walk()):
-            if isinstance(op, tt.Dot | ttg.LocalAlloc) or any(
-                isinstance(v.type, MemDesc) for v in op.operands
-            ):
-                return op
-        return next(filter(has_effects, self.ops), None)
+            uses_buffer = any(isinstance(operand.type, MemDesc) for operand in op.operands)
+            if uses_buffer or isinstance(op, tt.Dot | ttg.LocalAlloc):
+                return False
+        return not any(map(has_effects, self.ops))
 
     def can_mask(self, loads: Sequence[Op], distance: int) -> bool:
         """Whether `masked` serves: masks are free, and the slice is harmless arithmetic on the index."""
-        divisions = arith.DivSI | arith.DivUI | arith.RemSI | arith.RemUI
-        risky = [
-            op for op in self.ops if not op.pure or (isinstance(op, divisions) and not constant_of(op.rhs))
-        ]
+        risky = any(not op.pure or may_be_undefined(op) for op in self.ops)
         in_reach = distance == 1 or 0 < (constant_of(self.step) or 0) * distance < 1 << 31
         return in_reach and not (self.carried or risky) and all(isinstance(x, amdg.BufferLoad) for x in loads)
 

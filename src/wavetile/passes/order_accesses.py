@@ -16,6 +16,7 @@ from typing import Any
 
 from ..ir import Op, Value
 from ..ir.dialects import gpu, scf, tt
+from ..ir.rewrite import blocks_in
 from ..layout import Layout
 from .tile_flow import Flow, follow
 
@@ -24,12 +25,12 @@ def order_accesses(function: tt.Func, flow: Flow, layout_of: Callable[[Any], Lay
     """`layout_of` gives an access's layout, or None if it has no single one."""
     waiting: set[Op] = set()
     for pointers, accesses in _ordered(flow).items():
-        threads = {layout and not layout.copy_mask() and layout.thread for layout in map(layout_of, accesses)}
-        if len(threads) > 1 or not all(threads):
+        owners = {_owners(layout_of(op)) for op in accesses}
+        if len(owners) > 1 or None in owners:
             repeats = flow.loops[accesses[0]] > flow.loops[pointers]
             waiting.update(accesses if repeats else accesses[1:])
     if waiting:
-        for block in [block for op in function.walk() for block in op.blocks]:
+        for block in blocks_in(function):
             before = ([gpu.Barrier(loc=op.loc), op] if op in waiting else [op] for op in block.ops)
             block.ops = [op for ops in before for op in ops]
 
@@ -48,6 +49,11 @@ def ordered_across_branches(function: tt.Func) -> set[Value]:
             if not inside.isdisjoint(accesses) and (repeats or not inside.issuperset(accesses)):
                 found.add(pointers)
     return found
+
+
+def _owners(layout: Layout | None) -> tuple[int, ...] | None:
+    """Which thread holds which elements; None if that is not known, or if several hold the same."""
+    return None if layout is None or layout.copy_mask() else layout.thread
 
 
 def _ordered(flow: Flow) -> dict[Value, list[Op]]:

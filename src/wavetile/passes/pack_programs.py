@@ -30,10 +30,9 @@ _BYTES_PER_THREAD = 32  # of the largest access
 _ELEMENTS_PER_THREAD = 32  # of the largest tile, at most
 _FEWEST, _MOST = 4, 128  # programs in a block
 
-_PACKABLE = (
-    *(arith.Constant, tt.MakeRange, tt.NumPrograms, tt.View, tt.Join, tt.Gather, tt.Reduce, tt.Scan),
-    *(tt.Store, scf.If, scf.Yield, llvm.Assume, tt.ReduceReturn, tt.ScanReturn, tt.Return),
-)
+# Besides these, every pure elementwise op can be packed, and some of those that `_is_packable` looks into.
+_PURE = (arith.Constant, tt.MakeRange, tt.NumPrograms, tt.View, tt.Join, tt.Gather, tt.Reduce, tt.Scan)
+_PACKABLE = (*_PURE, tt.Store, llvm.Assume, scf.Yield, tt.ReduceReturn, tt.ScanReturn, tt.Return)
 
 
 def pack_programs(module: Module, context: Context) -> None:
@@ -50,7 +49,7 @@ def pack_programs(module: Module, context: Context) -> None:
     )
     if count < _FEWEST or not all(map(_is_packable, ops)) or depends_on_threads(function):
         return
-    count = 1 << count.bit_length() - 1
+    count = 1 << count.bit_length() - 1  # rounded down to a power of two
     _Packer(count).kernel(function)
     message = (
         f"{count} programs share each block of {_WARPS} warps, in place of one on {module.num_warps}, "
@@ -186,6 +185,7 @@ class _Packer:
         return new.results
 
     def adjust(self, new: Any, op: Op, active: Value | None) -> None:
+        """Make room for the new axis in what names an axis, and mask the programs that take no part."""
         match op:
             case tt.ExpandDims() | tt.Reduce() | tt.Scan() | tt.Gather():
                 new.axis += 1

@@ -21,7 +21,7 @@ from ..analysis.aliases import orders_every_load, orders_loads, unwritten
 from ..base.context import Context
 from ..ir import Block, Builder, Module, Op, Value
 from ..ir.dialects import amdg, arith, scf, tt, ttg, wt
-from ..ir.rewrite import has_effects, replace_uses, users
+from ..ir.rewrite import blocks_in, has_effects, replace_uses, users
 from ..ir.types import Float, Int, Tile, byte_size
 from .lookahead import Lookahead, carry, free_values
 from .rings import Ring, fill_rings
@@ -30,8 +30,7 @@ from .stage_operands import LOADS
 
 def pipeline_loops(module: Module, context: Context) -> None:
     function = module.kernel
-    blocks = [block for op in function.walk() for block in op.blocks]
-    loops = [(block, op) for block in blocks for op in block.ops if is_candidate(op)]
+    loops = [(block, op) for block in blocks_in(function) for op in block.ops if is_candidate(op)]
     if loops:
         facts = Facts(function)
         for block, loop in loops:
@@ -111,7 +110,7 @@ def _independent_loads(loop: scf.For, facts: Facts, context: Context) -> list[Op
 
     def can_lead(load: Op, ahead: Lookahead) -> bool:
         reads = [op for outer in (load, *ahead.ops) for op in outer.walk() if op.reads]
-        return ahead.obstacle() is None and free.issuperset(reads)
+        return ahead.can_run_early() and free.issuperset(reads)
 
     slices = {load: ahead for load, ahead in slices.items() if can_lead(load, ahead)}
     feeding = {op for ahead in slices.values() for op in ahead.ops}
@@ -202,20 +201,23 @@ def _prefetch(loop: scf.For, loads: list[Op], facts: Facts, before: Builder) -> 
             before.add(scf.Yield([*(before.constant(0, load.result.type) for load in loads), *start]))
         args = carry(loop, before.add(scf.If(start[0], first, never)).results)
 
-    # The next loads start once the registers of the last ones have gone to shared memory.
     tiles = dict(zip((load.result for load in loads), args, strict=False))
-    body = [op for op in loop.body.ops if op not in loads]
-    fills = [i for i, op in enumerate(body) if isinstance(op, ttg.LocalAlloc) and op.src in tiles]
-    early = [body[i] for i in fills]
-    rest = [op for i, op in enumerate(body) if i not in fills]
-    first_dot = next((i for i, op in enumerate(rest) if isinstance(op, tt.Dot)), 0)
-    last_use = max(
-        (i for i, op in enumerate(rest) if not tiles.keys().isdisjoint(free_values(op))), default=-1
-    )
-    cut = (
-        last_use + 1 if last_use < first_dot else 0
-    )  # or once they have been used, if a dot is still to come
-    b = Builder(early + rest[:cut], loop.loc)
+    head, tail = _around_next_loads([op for op in loop.body.ops if op not in loads], set(tiles))
+    b = Builder(head, loop.loc)
     loop.body.terminator.values += issue(b, args[len(loads) :])
-    loop.body.ops = b.ops + rest[cut:]
+    loop.body.ops = b.ops + tail
     replace_uses(loop.body, tiles)
+
+
+def _around_next_loads(body: list[Op], tiles: set[Value]) -> tuple[list[Op], list[Op]]:
+    """The ops that come before the next iteration's loads, and those that come after.
+
+    The loads can reuse the registers of `tiles` once those have gone to shared memory. They wait for the
+    tiles' other users too, if a dot is then still to come to hide their latency.
+    """
+    fills: list[Op] = [op for op in body if isinstance(op, ttg.LocalAlloc) and op.src in tiles]
+    rest = [op for op in body if op not in fills]
+    first_dot = next((i for i, op in enumerate(rest) if isinstance(op, tt.Dot)), 0)
+    uses = [i for i, op in enumerate(rest) if not tiles.isdisjoint(free_values(op))]
+    cut = uses[-1] + 1 if uses and uses[-1] < first_dot else 0
+    return fills + rest[:cut], rest[cut:]

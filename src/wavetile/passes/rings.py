@@ -28,6 +28,7 @@ from ..ir.rewrite import replace_uses
 from ..ir.types import MemDesc, byte_size, i32, i64
 from ..layout import SwizzledShared
 from .lookahead import Lookahead, carry
+from .place_barriers import SYNCHRONIZED
 
 BARRIER = MemDesc((1,), i64, SwizzledShared(1, 1, 1, (0,)), mutable=True)
 
@@ -45,7 +46,7 @@ class Ring(NamedTuple):
 
 def allocate_ring(b: Builder, slot: MemDesc, slots: int) -> Value:
     type = MemDesc((slots, *slot.shape), slot.element, slot.encoding, mutable=True)
-    return b(ttg.LocalAlloc(type=type, attrs={"wt.synchronized": True}))
+    return b(ttg.LocalAlloc(type=type, attrs={SYNCHRONIZED: True}))
 
 
 def slot_of(b: Builder, ring: Value, index: Value) -> Value:
@@ -53,7 +54,7 @@ def slot_of(b: Builder, ring: Value, index: Value) -> Value:
     return b(ttg.MemDescIndex(ring, index, type=MemDesc(type.shape[1:], type.element, type.encoding, True)))
 
 
-def stepped(b: Builder, index: Value, steps: int, slots: int) -> Value:
+def _stepped(b: Builder, index: Value, steps: int, slots: int) -> Value:
     """`(index + steps) % slots`, with no division."""
     further = b(arith.AddI(index, b.constant(steps, i32)))
     if slots.bit_count() == 1:
@@ -125,8 +126,8 @@ def fill_rings(
         b.add(gpu.LocalBarrier())
     if is_late:
         copies.add(gpu.LocalBarrier(attrs={"wt.ends_iteration": True}))
-    state = copy(copies, state, distance, stepped(b, reading, distance, slots))
-    next_reading = stepped(b, reading, 1, slots)
+    state = copy(copies, state, distance, _stepped(b, reading, distance, slots))
+    next_reading = _stepped(b, reading, 1, slots)
     if arrivals:
         b.add(ttng.WaitBarrier(slot_of(b, arrivals, reading), phases[0]))
         wraps = b(arith.CmpI("eq", next_reading, zero))

@@ -13,10 +13,10 @@ from ..ir import Op
 from ..ir.dialects import amdg, tt, ttg
 from ..ir.types import MemDesc, Tile, byte_size
 from ..layout import Banks, Plan, gf2, plan_conversion, plan_padded
+from ..layout.banks import WIDEST_BYTES
 
 BUDGET = "wt.budget"  # on a conversion: the bytes that allocation could spare for it
 ATOMICS = (tt.AtomicRMW, tt.AtomicCAS, amdg.BufferAtomicRMW, amdg.BufferAtomicCAS)
-WIDEST_BYTES = 16
 
 
 def conversion_plan(op: ttg.ConvertLayout, banks: Banks) -> Plan:

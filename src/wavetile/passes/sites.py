@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ..ir import Op, Value
 from ..ir.dialects import scf, tt
-from ..ir.rewrite import Rules
+from ..ir.rewrite import Rules, blocks_in
 from ..layout import Layout
 from .coalesce import DESCRIPTOR_ACCESSES, Access
 from .tile_flow import Flow, tiles
@@ -104,5 +104,5 @@ def _separate_broadcasts(function: tt.Func) -> None:
                     op.remap({value: copy.result})
                 else:
                     copies[source] = [source]
-    for block in [block for op in function.walk() for block in op.blocks]:
+    for block in blocks_in(function):
         block.ops = [each for op in block.ops for each in copies.get(op, [op])]

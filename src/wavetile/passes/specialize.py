@@ -37,6 +37,7 @@ from ..ir import Module, Op, Value
 from ..ir.dialects import arith, scf, tt
 from ..ir.types import Pointer, i1
 from .apply_facts import apply_facts
+from .coalesce import DESCRIPTOR_ACCESSES
 from .pipeline_loops import is_candidate, stages_of
 from .split_pointers import static_span, wanted_spans
 
@@ -85,6 +86,8 @@ def _read_guard(module: Module) -> Questions:
 
 
 class _AnyArgument(int):
+    """Passes for an integer, a pointer, or a descriptor of any rank."""
+
     shape = strides = (1,) * 5
 
 
@@ -94,6 +97,8 @@ class _Question(NamedTuple):
 
 
 class _Survey:
+    """Lists the questions. `ask` and `specialize` each make one, and must get the same list."""
+
     def __init__(self, function: tt.Func, context: Context) -> None:
         self.context = context
         self.facts = Facts(function)
@@ -175,12 +180,8 @@ class _Survey:
         index, bound = (op.rhs, op.lhs) if op.predicate == "sgt" else (op.lhs, op.rhs)
         first, last = self.facts.range(index)
         is_prefix = op.predicate in ("slt", "sgt") and first == 0 and index not in self.program.step_of
-        if (
-            is_prefix
-            and last + 1 >= _LONG_TILE
-            and isinstance(bound.op, tt.Splat)
-            and bound.op.src in self.arg_attrs
-        ):
+        is_argument = isinstance(bound.op, tt.Splat) and bound.op.src in self.arg_attrs
+        if is_prefix and is_argument and last + 1 >= _LONG_TILE:
             least, most = intervals.whole(bound.type.scalar.bits)
             part = (last + 1) // (16 if last + 1 >= _VERY_LONG_TILE else 8)
             ends = [least - 1, *range(part, last, part), last, most]
@@ -212,8 +213,10 @@ class _Survey:
             parts = [program.step(part) for part in (term.tile, *term.factors) if part]
             if None in parts:
                 return
-            product = parts[0]
-            for factor in parts[1:] + [program.add("constant", term.scale, term.scale)] * (term.scale != 1):
+            if term.scale != 1:
+                parts.append(program.add("constant", term.scale, term.scale))
+            product, *factors = parts
+            for factor in factors:
                 product = program.add("muli", product, factor, 0, 0)
             total = program.add("widen", total, product, 0, 0)
 
@@ -251,5 +254,5 @@ def _indices_of(op: Any) -> Iterator[Value]:
         yield from (op.lower, op.upper)
     elif isinstance(op, arith.Select) and not is_integer(op.result.type):
         yield op.condition
-    elif isinstance(op, tt.DescriptorLoad | tt.DescriptorStore | tt.DescriptorReduce):
+    elif isinstance(op, DESCRIPTOR_ACCESSES):
         yield from op.indices

@@ -18,7 +18,7 @@ from ..analysis import Facts
 from ..base.context import Context
 from ..ir import Module, Op, Value
 from ..ir.dialects import amdg, tt, ttg
-from ..ir.rewrite import Rules, remove_dead
+from ..ir.rewrite import Rules, blocks_in, remove_dead
 from ..ir.types import MemDesc, Tile
 from ..layout import (
     DotOperand,
@@ -29,6 +29,7 @@ from ..layout import (
     plan_conversion,
     swizzle_for,
 )
+from .layout_rules import inverse
 
 LOADS = (tt.Load, amdg.BufferLoad, tt.DescriptorLoad)
 
@@ -42,7 +43,7 @@ class Reader(NamedTuple):
     @property
     def layout(self) -> Layout:
         """What it reads, in the buffer's own axes."""
-        return self.tile.layout.permuted([self.order.index(axis) for axis in range(self.tile.rank)])
+        return self.tile.layout.permuted(inverse(self.order))
 
     @property
     def k_axis(self) -> int:
@@ -61,7 +62,7 @@ def stage_operands(module: Module, context: Context) -> None:
     buffers = {source: _buffer(source, found, facts, context) for source, found in readers.items()}
 
     # A buffer is filled as soon as its tile exists, so that the tile's registers are free again.
-    for block in [block for op in function.walk() for block in op.blocks]:
+    for block in blocks_in(function):
         ops: list[Op] = [buffers[arg] for arg in block.args if arg in buffers]
         for op in block.ops:
             ops += [op, *(buffers[result] for result in op.results if result in buffers)]
@@ -74,21 +75,20 @@ def stage_operands(module: Module, context: Context) -> None:
         if op not in conversions:
             return None
         source, order = conversions[op]
-        return ttg.LocalLoad(transposed(buffers[source].result, order), type=op.result.type)
+        return ttg.LocalLoad(_transposed(buffers[source].result, order), type=op.result.type)
 
     rules.apply(function)
     remove_dead(function)
 
 
-def transposed(buffer: Value, order: tuple[int, ...]) -> Value:
+def _transposed(buffer: Value, order: tuple[int, ...]) -> Value:
     if order == tuple(sorted(order)):
         return buffer
     type = buffer.type
     layout = type.encoding.layout(type.shape).permuted(order)
     encoding = SharedLinear.of(layout, type.encoding.byte_alignment)
-    return ttg.MemDescTrans(
-        buffer, order, type=MemDesc(layout.shape, type.element, encoding, type.mutable)
-    ).result
+    view = MemDesc(layout.shape, type.element, encoding, type.mutable)
+    return ttg.MemDescTrans(buffer, order, type=view).result
 
 
 def _source(op: Op) -> tuple[Value, tuple[int, ...]]:

@@ -17,7 +17,7 @@ from ..ir.dialects import arith, scf, tt, ttg
 from ..ir.types import Float, Tile
 
 LONGEST_CHAIN = 64  # of steps that are worth computing twice
-FLOAT_STEPS = 16
+FLOAT_STEPS = 16  # what an op on floats counts as
 SMALL_LOAD = 4  # elements for each thread of the block
 
 _SOURCES = (arith.Constant, tt.MakeRange, tt.Splat)
@@ -122,8 +122,11 @@ def _used_whole(ops: list[Op]) -> set[Value]:
     """The values that lead, at their own size, to anything but a broadcast."""
     whole: set[Value] = set()
     for op in reversed(ops):
-        passes_on = isinstance(op, _VIEWS) or _computes(op) or _reloads(op)
-        if not whole.isdisjoint(op.results) if passes_on else not isinstance(op, tt.Broadcast):
+        if isinstance(op, _VIEWS) or _computes(op) or _reloads(op):
+            needs_whole = not whole.isdisjoint(op.results)
+        else:
+            needs_whole = not isinstance(op, tt.Broadcast)
+        if needs_whole:
             whole.update(op.operands)
     return whole
 

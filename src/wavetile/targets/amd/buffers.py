@@ -63,7 +63,7 @@ class Vectors:
     def place(self, i: int) -> list[Value]:
         """The descriptor, the per-lane offset and the scalar offset."""
         code, condition, (lane, scalar, constant) = self.code, self.conditions[i], self.offsets[i]
-        if self.writes or condition is None:
+        if self.writes or condition is None:  # of the threads that hold an element, only one writes it
             if self._always is None:
                 true = code.constant(1, i1)
                 self._always = code.both(true, self.lw.is_owner(self.layout) if self.writes else None)

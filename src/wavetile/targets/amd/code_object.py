@@ -20,13 +20,14 @@ _SEGMENT = struct.Struct("<IIQQQQQQ")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SYMBOL = struct.Struct("<IBBHQQ")
 _RELOCATION = struct.Struct("<QIIq")
+_DYNAMIC = struct.Struct("<QQ")
 
 _PAGE = 0x1000
-_SEGMENTS = 8
+_SEGMENTS, _DYNAMIC_ENTRIES = 8, 7
+_DYNSYM, _DYNSTR = 2, 5  # the numbers of those sections, which count from 1
 _ET_DYN, _R_AMDGPU_REL64, _STB_GLOBAL = 3, 5, 1
 _WRITE, _ALLOC, _EXECUTE = 1, 2, 4  # a section's flags
-_SHT_STRTAB, _SHT_HASH, _SHT_DYNAMIC, _SHT_DYNSYM, _SHT_GNU_HASH = 3, 5, 6, 11, 0x6FFFFFF6
-_SHT_SYMTAB = 2
+_SHT_SYMTAB, _SHT_STRTAB, _SHT_HASH, _SHT_DYNAMIC, _SHT_DYNSYM, _SHT_GNU_HASH = 2, 3, 5, 6, 11, 0x6FFFFFF6
 _PT_LOAD, _PT_DYNAMIC, _PT_NOTE, _PT_PHDR, _PT_GNU_STACK, _PT_GNU_RELRO = 1, 2, 4, 6, 0x6474E551, 0x6474E552
 _R, _RW, _RX = 4, 6, 5  # a segment's flags
 _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_SYMENT, _DT_GNU_HASH = 4, 5, 6, 10, 11, 0x6FFFFEF5
@@ -60,7 +61,7 @@ class _Object:
 
     def __init__(self, image: bytes) -> None:
         self.header = _HEADER.unpack_from(image)
-        table, count, names = self.header[6], self.header[12], self.header[13]
+        table, count, names = self.header[6], self.header[12], self.header[13]  # e_shoff, e_shnum, e_shstrndx
         listed = [_Section(*_SECTION.unpack_from(image, table + i * _SECTION.size)) for i in range(count)]
 
         def string(section: int, start: int) -> bytes:
@@ -86,16 +87,18 @@ def link(image: bytes) -> bytes:
 
     # Sections in file order. Those that hold addresses are filled in once all have their places.
     symbol_table = bytes(_SYMBOL.size * (1 + len(exported)))
+    of_symbols = {"link": _DYNSTR, "info": 1, "alignment": 8, "entry_size": _SYMBOL.size}
+    dynamic = _Section(0, _SHT_DYNAMIC, _WRITE | _ALLOC, link=_DYNSTR, alignment=8, entry_size=_DYNAMIC.size)
     parts = {
         ".note": (source.sections[".note"], source.data[".note"]),
-        ".dynsym": (_Section(0, _SHT_DYNSYM, _ALLOC, 0, 0, 0, 5, 1, 8, _SYMBOL.size), symbol_table),
-        ".gnu.hash": (_Section(0, _SHT_GNU_HASH, _ALLOC, link=2, alignment=8), _gnu_hash(names)),
-        ".hash": (_Section(0, _SHT_HASH, _ALLOC, link=2, alignment=4, entry_size=4), _sysv_hash(names)),
+        ".dynsym": (_Section(0, _SHT_DYNSYM, _ALLOC, **of_symbols), symbol_table),
+        ".gnu.hash": (_Section(0, _SHT_GNU_HASH, _ALLOC, link=_DYNSYM, alignment=8), _gnu_hash(names)),
+        ".hash": (_Section(0, _SHT_HASH, _ALLOC, link=_DYNSYM, alignment=4, entry_size=4), _sysv_hash(names)),
         ".dynstr": (_Section(0, _SHT_STRTAB, _ALLOC), _strings(names)),
         ".rodata": (source.sections[".rodata"], source.data[".rodata"]),
         ".text": (source.sections[".text"], source.data[".text"]),
-        ".dynamic": (_Section(0, _SHT_DYNAMIC, _WRITE | _ALLOC, 0, 0, 0, 5, 0, 8, 16), bytes(7 * 16)),
-        ".symtab": (_Section(0, _SHT_SYMTAB, 0, 0, 0, 0, 5, 1, 8, _SYMBOL.size), symbol_table),
+        ".dynamic": (dynamic, bytes(_DYNAMIC_ENTRIES * _DYNAMIC.size)),
+        ".symtab": (_Section(0, _SHT_SYMTAB, 0, **of_symbols), symbol_table),
     }
     titles = _strings([title.encode() for title in (*parts, ".shstrtab")])
     parts[".shstrtab"] = _Section(0, _SHT_STRTAB, 0), titles
@@ -189,7 +192,7 @@ def _dynamic(sections: dict[str, _Section]) -> bytes:
         (_DT_HASH, sections[".hash"].address),
         (0, 0),
     ]
-    return b"".join(struct.pack("<QQ", *entry) for entry in entries)
+    return b"".join(_DYNAMIC.pack(*entry) for entry in entries)
 
 
 def _sysv_hash(names: list[bytes]) -> bytes:

@@ -37,12 +37,12 @@ class Origin(NamedTuple):
 
 def convert_buffer_ops(module: Module, context: Context, analyze_small_tensors: bool = True) -> None:
     """Without `analyze_small_tensors`, every small tensor is taken to start its storage, as Triton does."""
-    for function in module.body.ops:
-        if isinstance(function, tt.Func):
-            rules = Rules()
-            rules.rule(*ACCESSES)(_Converter(function, context.target, analyze_small_tensors).convert)
-            if rules.apply(function) and context.budget is not None:
-                remove_dead(function)
+    for function in module.functions:
+        rules = Rules()
+        rules.rule(*ACCESSES)(_Converter(function, context.target, analyze_small_tensors).convert)
+        # `wavetile opt` gives no budget, and leaves the old pointers in place, as `triton-opt` does.
+        if rules.apply(function) and context.budget is not None:
+            remove_dead(function)
 
 
 class _Converter:

@@ -14,7 +14,7 @@ from ...analysis.widths import BUFFER_ACCESSES
 from ...base.context import Context
 from ...ir import Builder, Module, Value
 from ...ir.dialects import arith, scf, tt
-from ...ir.rewrite import replace_uses
+from ...ir.rewrite import defined_in, replace_uses
 from ...ir.types import Pointer, i64
 from ...passes.counted_loops import gain
 from ...passes.dead_code import remove_dead_code
@@ -28,10 +28,9 @@ def index_pointers(module: Module, context: Context) -> None:
 
 
 def _close(loop: scf.For) -> bool:
-    inside = {*loop.body.args, *(result for op in loop.body.walk() for result in op.results)}
     if not any(isinstance(op, BUFFER_ACCESSES) for op in loop.body.walk()):
         return False
-    b, closed = Builder(loc=loop.loc), {}
+    b, inside, closed = Builder(loc=loop.loc), defined_in(loop), {}
     for arg, pointer, last in zip(loop.carried, loop.inits, loop.body.terminator.values, strict=True):
         start, steps = _steps(last)
         if not isinstance(arg.type, Pointer) or start is not arg or not inside.isdisjoint(steps):

@@ -14,6 +14,7 @@ from ...layout import Access
 from ...lower.builder import number
 from ...lower.context import Lowering, RuleTable
 from ...lower.shared import Buffer
+from ...passes.buffers import OFFSET
 from . import lanes, waits
 from .offsets import THREAD_ID, Splitter
 from .operands import read_transposed
@@ -149,8 +150,8 @@ class AmdLowering(Lowering):
 
     def shared_memory(self, op: Op) -> Value:
         """A kernel's LDS starts at 0. LLVM learns that of a symbol too late to fold it."""
-        start = self.code.cast("inttoptr", self.code.constant(0), Address(3))
-        return self.code.gep(start, op.attrs.get("allocation.offset", 0))
+        start = self.code.cast("inttoptr", self.code.constant(0), waits.LDS)
+        return self.code.gep(start, op.attrs.get(OFFSET, 0))
 
     def read_shared(self, op: Op, memory: Buffer, moves: Access) -> list[Value] | None:
         return read_transposed(self, op, memory, moves) if self.generation > 3 else None

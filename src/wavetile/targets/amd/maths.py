@@ -56,11 +56,7 @@ def divide(lw: AmdLowering, op: arith.DivF) -> Any:
 
     def emit(x: Value, y: Value) -> Value:
         known = number(y)
-        if (
-            known is not None
-            and abs(host_math.frexp(known)[0]) == 0.5
-            and 2.0**-126 <= abs(known) <= 2.0**126
-        ):
+        if known is not None and _has_exact_reciprocal(known):
             return code.binary("fmul", x, 1 / known, lw.float_flags)
         if known is None and sharers[y] < 2:
             return code.binary("fdiv", x, y)
@@ -68,6 +64,11 @@ def divide(lw: AmdLowering, op: arith.DivF) -> Any:
         return convert_float(lw, code.binary("fmul", convert_float(lw, x, f64), reciprocal), f32)
 
     return in_f32(lw, op, emit)
+
+
+def _has_exact_reciprocal(x: float) -> bool:
+    """Whether `x` is a power of two, and both it and its reciprocal are normal f32s."""
+    return abs(host_math.frexp(x)[0]) == 0.5 and 2.0**-126 <= abs(x) <= 2.0**126
 
 
 @rule(arith.FPToSI, arith.FPToUI)

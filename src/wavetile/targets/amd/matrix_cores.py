@@ -46,8 +46,12 @@ class Instruction(NamedTuple):
     generations: tuple[int, ...]
 
     @property
+    def takes_scales(self) -> bool:
+        return self.name.endswith("f8f6f4")
+
+    @property
     def takes_fp4(self) -> bool:
-        return self.name.endswith("f8f6f4") and i8 in (self.a, self.b)
+        return self.takes_scales and i8 in (self.a, self.b)
 
     @property
     def per_lane(self) -> int:
@@ -79,6 +83,7 @@ def _blocks(suffix: str, ending: str, element: Any, result: Any, operand: Any) -
 FP8_NAMES = {3: {f8e4m3fnuz: "fp8", f8e5m2fnuz: "bf8"}, 4: {f8e4m3: "fp8", f8e5m2: "bf8"}}
 F8F6F4_FORMATS = {f8e4m3: 0, f8e5m2: 1, i8: 4}  # in a scaled dot, an i8 is two e2m1s
 SCALE_GROUP = 32  # elements along K
+_UNIT_SCALE = 127  # 1 in e8m0
 
 INSTRUCTIONS = [
     _blocks("f32", "f32", f32, f32, f32),
@@ -121,7 +126,7 @@ def instruction_for(
         for row in INSTRUCTIONS
         if (row.size, row.a, row.b, row.result) == wanted
         and generation in row.generations
-        and (row.name.endswith("f8f6f4") if isinstance(dot, wt.ScaledDot) else not row.takes_fp4)
+        and (row.takes_scales if isinstance(dot, wt.ScaledDot) else not row.takes_fp4)
         and (dot.precision == "tf32" or not row.name.endswith("xf32"))
     ]
     filled = [row for row in rows if row.per_lane <= per_lane]
@@ -183,26 +188,17 @@ def scaled_dot(op: tt.DotScaled) -> wt.ScaledDot | None:
     """gfx950 applies e8m0 scales to fp8 and e2m1, 64 or 128 along K at a time."""
     k = op.a.type.shape[-1] * (2 if op.a_format == "e2m1" else 1)
     *batch, m, n = op.c.type.shape
-    shapes = [(*batch, extent, k // SCALE_GROUP) for extent in (m, n)]
-    wanted = [Tile(shape, i8) for shape in shapes]
-    given = [
-        scale or arith.Constant(127, type=tile).result
-        for scale, tile in zip((op.a_scale, op.b_scale), wanted, strict=True)
-    ]
-    has_types = all(x.type.element in F8F6F4_FORMATS for x in (op.a, op.b))
-    if (
-        not (has_types and op.a_k_pack and op.b_k_pack)
-        or k < 64
-        or len(batch) > 1
-        or [x.type for x in given] != wanted
-    ):
+    if k < 64 or len(batch) > 1 or not (op.a_k_pack and op.b_k_pack):
         return None
-    if any(
-        (x.type.element is i8) != (name == "e2m1") for x, name in ((op.a, op.a_format), (op.b, op.b_format))
-    ):
-        return None
-    by_columns = tt.Trans(given[1], (*range(len(batch)), len(batch) + 1, len(batch))).result
-    return wt.ScaledDot(op.a, op.b, op.c, a_scale=given[0], b_scale=by_columns)
+    scales = []
+    for x, format, scale, rows in ((op.a, op.a_format, op.a_scale, m), (op.b, op.b_format, op.b_scale, n)):
+        element, wanted = x.type.element, Tile((*batch, rows, k // SCALE_GROUP), i8)
+        scales.append(scale or arith.Constant(_UNIT_SCALE, type=wanted).result)
+        is_known = element in F8F6F4_FORMATS and (element is i8) == (format == "e2m1")
+        if not is_known or scales[-1].type != wanted:
+            return None
+    by_columns = tt.Trans(scales[1], (*range(len(batch)), len(batch) + 1, len(batch))).result
+    return wt.ScaledDot(op.a, op.b, op.c, a_scale=scales[0], b_scale=by_columns)
 
 
 def _split_warps(rows: int, columns: int, warps: int) -> tuple[int, int]:

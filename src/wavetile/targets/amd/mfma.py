@@ -76,15 +76,9 @@ def _instruction(lw: AmdLowering, op: tt.Dot, encoding: Mfma) -> tuple[Instructi
         lw.generation, op, min(shape), len(operands[0].depths), encoding.is_transposed
     )
     fits = instruction is not None and encoding.element_bits == instruction.result.scalar.bits
-    if min(shape) == 4:  # only the first factor can be shared among the blocks
+    if instruction and instruction.size == 4:  # only the first factor can be shared among the blocks
         is_deep = len(operands[1].depths) == _BLOCKS * len(operands[0].depths)
-        fits = (
-            fits
-            and is_deep
-            and shape[encoding.is_transposed] == 4
-            and instruction
-            and widths[0] == instruction.k
-        )
+        fits = fits and is_deep and shape[encoding.is_transposed] == 4 and widths[0] == instruction.k
     if instruction is None or not fits:
         raise op.error(
             f"has types or layouts that no {shape[0]}x{shape[1]} MFMA of {lw.context.target.name} takes"
@@ -101,7 +95,7 @@ def _arguments(
         shares = first.share(place, step // _BLOCKS, instruction), second.share(place, step, instruction)
         return [*shares, gf2.log2(_BLOCKS), step % _BLOCKS, 0]
     shares = first.share(place, step, instruction), second.share(place, step, instruction)
-    if not instruction.name.endswith("f8f6f4"):
+    if not instruction.takes_scales:
         return [*shares, 0, 0, 0]
     formats = [F8F6F4_FORMATS[operand.element] for operand in (first, second)]
     scaling = [arg for scale in scales for arg in (0, scale.scale(place, step))]

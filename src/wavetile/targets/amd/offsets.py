@@ -14,8 +14,10 @@ that are not negative and add up to less than 2^32; they then add up to the offs
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
+from ...base import intervals
 from ...ir import Value
 from ...ir.dialects import llvm
 from ...ir.types import i32
@@ -57,12 +59,15 @@ class Splitter:
             varying = {factors: n for factors, n in terms.items() if not all(map(self.is_uniform, factors))}
             anchor = anchors.setdefault(frozenset(varying.items()), terms)
             constant = terms.get((), 0) - anchor.get((), 0)
+            reach = CONSTANT_FIELD // size
+            # What the per-lane register and the constant could hold. The earlier, the more vectors share it.
             choices = [
-                (lane, field)
-                for lane, rest in ((varying, terms.get((), 0)), (anchor, constant))
-                for field in (rest % (CONSTANT_FIELD // size), 0)
+                (varying, terms.get((), 0) % reach),
+                (varying, 0),
+                (anchor, constant % reach),
+                (anchor, 0),
+                (_sum(terms, {(): constant}, -1), constant % reach),
             ]
-            choices.append((_sum(terms, {(): constant}, -1), constant % (CONSTANT_FIELD // size)))
             lane, field = next((each for each in choices if self._adds_up(terms, *each, known)), (terms, 0))
             scalar = _sum(_sum(terms, lane, -1), {(): field}, -1)
             parts.append(Offset(self.build(lane, size), self.build(scalar, size), field * size))
@@ -107,14 +112,10 @@ class Splitter:
 
     def bounds(self, terms: Terms) -> tuple[int, int]:
         """In unbounded arithmetic."""
-        low = high = 0
-        for factors, coefficient in terms.items():
-            term = coefficient, coefficient
-            for factor in factors:
-                corners = [a * b for a in term for b in self.code.bounds(factor)]
-                term = min(corners), max(corners)
-            low, high = low + term[0], high + term[1]
-        return low, high
+        total = 0, 0
+        for factors, n in terms.items():
+            total = intervals.add(total, reduce(intervals.multiply, map(self.code.bounds, factors), (n, n)))
+        return total
 
     def build(self, terms: Terms, scale: int = 1) -> Value:
         """Uniform terms come first, so that the scalar unit adds them."""
@@ -136,7 +137,9 @@ def _is_zero_at_first(value: Value, depth: int = 6) -> bool:
     if not depth or opcode not in ("and", "mul", "lshr", "add", "xor", "or", "zext"):
         return False
     zeros = [_is_zero_at_first(operand, depth - 1) for operand in op.operands]
-    return any(zeros) if opcode in ("and", "mul") else zeros[0] if opcode == "lshr" else all(zeros)
+    if opcode == "lshr":
+        return zeros[0]
+    return any(zeros) if opcode in ("and", "mul") else all(zeros)
 
 
 def _collect(terms: Iterable[tuple[tuple[Value, ...], int]]) -> Terms:

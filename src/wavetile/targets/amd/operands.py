@@ -106,15 +106,13 @@ def in_chunks(own: Blocked, reader: Layout, element_bits: int, banks: Banks) -> 
     writer, axis = own.layout(reader.shape).compact(), own.order[0]
     if writer.contiguous(axis) * element_bits < 8 * CHUNK or writer.copy_mask():
         return own
-    bases, lanes = (
-        memory_order((reader,), axis, element_bits, banks).bases,
-        gf2.log2(8 * CHUNK // element_bits),
-    )
+    bases = memory_order((reader,), axis, element_bits, banks).bases
+    # Those of a chunk go to registers. Then start the bases of the lanes, the warps and the other registers.
+    lanes = gf2.log2(8 * CHUNK // element_bits)
     warps = lanes + len(writer.lane)
     rest = warps + len(writer.warp)
-    return Linear.of(
-        Layout(reader.shape, bases[:lanes] + bases[rest:], bases[lanes:warps], bases[warps:rest])
-    )
+    reg = bases[:lanes] + bases[rest:]
+    return Linear.of(Layout(reader.shape, reg, bases[lanes:warps], bases[warps:rest]))
 
 
 def transposing(own: Blocked, reader: Layout, element_bits: int) -> Encoding:

@@ -9,11 +9,14 @@ from __future__ import annotations
 
 from ...ir import Block, Op
 from ...ir.dialects import llvm, scf
+from ...ir.rewrite import blocks_in
+from ...ir.types import Address
 from ...lower.builder import Code
 
 COPY = "llvm.amdgcn.raw.ptr.buffer.load.lds"
 WAIT = "llvm.amdgcn.s.waitcnt"
 COMMIT = "commit"  # stands for a group's end until `settle`
+LDS = Address(3)
 _MOST_COUNTED = 63
 
 # Unless told that they never alias, LLVM waits for every copy before each access to LDS.
@@ -21,7 +24,10 @@ _SCOPE = '!{!{!"copies", !{!"waited for by hand"}}}'
 
 
 def counts(memory: int = _MOST_COUNTED, lds: int = 15) -> int:
-    """The operand of s_waitcnt: at most so many global accesses, and so many LDS accesses, under way."""
+    """The operand of s_waitcnt: at most so many global accesses, and so many LDS accesses, under way.
+
+    The global count is split between bits 0-3 and 14-15. Bits 4-6 count exports, which are not waited for.
+    """
     return memory & 15 | 7 << 4 | lds << 8 | memory >> 4 << 14
 
 
@@ -29,14 +35,14 @@ def settle(kernel: llvm.Func) -> None:
     """Count the groups' instructions, now that all are known, and finish the waits."""
     groups: list[int] = []
     _count(kernel.body, groups)
-    for block in [block for op in kernel.walk() for block in op.blocks]:
+    for block in blocks_in(kernel):
         ops, block.ops = block.ops, []
         for op in ops:
             if "groups" in op.attrs:
                 block.ops += _waiting(min(op.attrs["groups"] * min(groups, default=0), _MOST_COUNTED - 1), op)
             elif getattr(op, "intrinsic", None) != COMMIT:
                 block.ops.append(op)
-            if any(getattr(operand.type, "space", None) == 3 for operand in op.operands) and not op.pure:
+            if any(operand.type is LDS for operand in op.operands) and not op.pure:
                 is_copy = getattr(op, "intrinsic", None) == COPY
                 op.attrs["metadata"] = {"alias.scope" if is_copy else "noalias": _SCOPE}
 
