@@ -16,6 +16,7 @@ from wavetile.language.extra import libdevice
 HEADER = """\
 import wavetile, wavetile.language as tl
 from wavetile.language.extra import libdevice
+SCALE = 2
 @wavetile.jit
 def helper(x):
     return x + missing
@@ -46,6 +47,7 @@ def generate(tmp_path):
     [
         ("x + tl.arange(0, 16)", r"cannot broadcast shapes \[8\] and \[16\]"),
         ("total = 1\ntl.store(p, totl)", "`totl` is not defined; did you mean `total`"),
+        ("SCALE = SCALE * 2", "read before it is assigned"),
         ("f = lambda: 1", "unsupported syntax in a kernel: Lambda"),
         ("tl.arange(0, 12)", "power of 2"),
         ("size = 8\ntl.zeros((size,), tl.int32)", "known at compile time"),
@@ -82,7 +84,7 @@ def test_names_the_last_line(generate, body, message):
 def test_names_the_call_too(generate):
     with pytest.raises(CompilationError) as caught:
         generate("helper(x)")
-    assert (caught.value.loc.line, caught.value.loc.column, caught.value.loc.caller.line) == (5, 16, 12)
+    assert (caught.value.loc.line, caught.value.loc.column, caught.value.loc.caller.line) == (6, 16, 13)
 
 
 def test_runaway_kernels_are_refused(generate, monkeypatch):
@@ -95,7 +97,7 @@ def test_runaway_kernels_are_refused(generate, monkeypatch):
 
 def test_library_ops_carry_the_users_line_and_names(generate):
     ops = list(generate("weights = tl.softmax(x * 1.0)").kernel.body.walk())
-    assert {op.loc.line for op in ops[1:-1]} == {12}
+    assert {op.loc.line for op in ops[1:-1]} == {13}
     assert ops[-2].result.name == "weights"
 
 

@@ -1,4 +1,5 @@
 import ast
+import enum
 import functools
 import importlib.util
 import linecache
@@ -73,7 +74,7 @@ def plain(): return {plain} + INNER
 def helper(): return {helper} + helper()
 @KernelSource
 def kernel(x):
-    i = x + SIZE + helper() + plain() + config.WIDTH
+    i = x + SIZE + helper() + plain() + config.WIDTH + sum([j for j in (1, 2)])
 """
 
 
@@ -92,7 +93,45 @@ def test_the_fingerprint_covers_what_a_kernel_reaches(change):
 
 
 def test_the_fingerprint_ignores_what_it_does_not():
-    assert fingerprint(i=5, x=6, unused=7) == fingerprint()
+    assert fingerprint(i=5, j=4, x=6, unused=7) == fingerprint()
+
+
+REACHING_A_VALUE = {
+    "a module passed on": "@KernelSource\ndef read(c): return c.WIDTH\ndef kernel(): read(config)",
+    "a module in a tuple": "both = (config, 1)\ndef kernel(): both[0].WIDTH",
+    "getattr": "def kernel(): getattr(config, 'WIDTH')",
+    "getattr by a global": "NAME = 'WIDTH'\ndef kernel(): getattr(config, NAME)",
+    "the name of a comprehension's variable": "n = (VALUE,)\ndef kernel(): [n for n in n]",
+    "a variable named like a type": "t = (tl.int8, tl.int16)[VALUE]\ndef kernel(x): t = x.to(t)",
+    "a default": "def kernel(n=VALUE): pass",
+    "a closure": "def make(n): return lambda: n\nf = make(VALUE)\ndef kernel(): f()",
+    "a function's attribute": "def f(): pass\nf.n = VALUE\ndef kernel(): f.n",
+    "the order of parameters": "f = (lambda a, b: a, lambda b, a: b)[VALUE]\ndef kernel(): f(a=1, b=2)",
+    "an enum's method": "class E(enum.Enum):\n A = 0\n def n(_): return VALUE\na = E.A\ndef kernel(): a.n()",
+    "a tuple's method": "class T(tuple):\n def n(_): return VALUE\nt = T()\ndef kernel(): t.n()",
+    "an inherited slot": "class A: __slots__ = ('n',)\nclass B(A): __slots__ = ()\n"
+    "b = B(); b.n = VALUE\ndef kernel(): b.n",
+}
+
+
+@pytest.mark.parametrize("way", REACHING_A_VALUE)
+def test_the_fingerprint_follows_every_way_to_a_value(way):
+    def fingerprint_with(value):
+        config = types.ModuleType("config")
+        config.WIDTH = value
+        names = as_in_a_notebook(REACHING_A_VALUE[way] + "\n", config=config, VALUE=value, tl=tl, enum=enum)
+        return KernelSource(names["kernel"]).fingerprint()
+
+    assert fingerprint_with(0) == fingerprint_with(0) != fingerprint_with(1)
+
+
+def test_a_module_given_as_an_argument_is_described_by_what_the_kernel_reads_of_it():
+    kernel = as_in_a_notebook("@KernelSource\ndef kernel(CONFIG): CONFIG.WIDTH\n")["kernel"]
+    config, descriptions = types.ModuleType("config"), []
+    for width, unread in ((1, 1), (1, 2), (2, 2)):
+        config.WIDTH, config.UNREAD = width, unread
+        descriptions.append(Describer().describe((kernel, config)))
+    assert descriptions[0] == descriptions[1] != descriptions[2]
 
 
 def test_a_function_that_reaches_a_whole_library_is_described_in_bounded_time():

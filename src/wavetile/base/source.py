@@ -1,8 +1,8 @@
 """A Python function as `jit` captures it: its text, its parameters and the names it can see.
 
-A kernel is never run by Python. The front end reads `tree()` and looks names up in `scope()`, and the
-cache tells kernels apart by `fingerprint()`, which therefore covers the text of every function that the
-kernel calls and the value of every global that it reads.
+A kernel is never run by Python. The front end reads `tree()`, and finds every name that is not the kernel's
+own through `look_up()`. The cache tells kernels apart by a `Describer`'s text, which follows the same names:
+so it covers every function that the kernel calls and the value of every global that it reads.
 
 Capturing is cheap, since libraries define thousands of kernels and launch a few: it keeps the lines of the
 file as they are now, and all else is worked out on first use.
@@ -19,8 +19,7 @@ import os
 import re
 import sys
 import textwrap
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -63,6 +62,44 @@ class _Closure(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+
+def _namespaces(fn: FunctionType) -> list[Mapping[str, Any]]:
+    """Where a function finds outside names, in order. Python's builtins are not included."""
+    return [_Closure(fn), fn.__globals__]
+
+
+def _find(name: str, namespaces: Iterable[Mapping[str, Any]]) -> Read | None:
+    return next((Read(space, name, space[name]) for space in namespaces if name in space), None)
+
+
+class Names(NamedTuple):
+    """The names in a definition's text."""
+
+    used: set[str]  # all but its parameters and the variables of its comprehensions
+    assigned: set[str]
+    attributes: set[str]  # with its strings, which `getattr` may be given
+
+
+def _scan(tree: ast.FunctionDef) -> Names:
+    nodes = list(ast.walk(tree))
+    names = {node for node in nodes if isinstance(node, ast.Name)}
+    for node in nodes:
+        if isinstance(node, ast.ListComp | ast.GeneratorExp):
+            own = {name.id for each in node.generators for name in _names_in(each.target)}
+            inside = _names_in(node) - _names_in(node.generators[0].iter)  # which is evaluated outside
+            names -= {name for name in inside if name.id in own}
+    parameters = {node.arg for node in ast.walk(tree.args) if isinstance(node, ast.arg)}
+    strings = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    return Names(
+        used={name.id for name in names} - parameters,
+        assigned={name.id for name in names if isinstance(name.ctx, ast.Store)},
+        attributes={node.attr for node in nodes if isinstance(node, ast.Attribute)} | strings,
+    )
+
+
+def _names_in(node: ast.AST) -> set[ast.Name]:
+    return {each for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
 class KernelSource:
@@ -122,6 +159,7 @@ class KernelSource:
     def _unsafe_update_src(self, src: str) -> None:
         """Compile `src` in place of the function's own text. The name is Triton's."""
         self._replacement, self._tree = src, None
+        vars(self).pop("names", None)
 
     def tree(self) -> ast.FunctionDef:
         """The definition's syntax, with the file's own line and column numbers. Shared: do not modify."""
@@ -142,36 +180,33 @@ class KernelSource:
         return self._tree
 
     @cached_property
-    def _namespaces(self) -> list[Any]:
-        return [_Closure(self._function), self._function.__globals__]
+    def names(self) -> Names:
+        return _scan(self.tree())
 
-    def scope(self) -> Mapping[str, Any]:
-        """The closure and the globals, as they are now. Python's builtins are not included."""
-        return ChainMap(*self._namespaces)
+    @cached_property
+    def namespaces(self) -> list[Mapping[str, Any]]:
+        return _namespaces(self._function)
+
+    def look_up(self, name: str) -> Read | None:
+        """What a name means while the function has not assigned it, if anything.
+
+        As in Python, a variable hides the global of its name, which is often a script's unrelated `i` or `x`.
+        As in Triton, it does not hide a `constexpr`, a kernel, or a part of `tl`.
+        """
+        read = _find(name, self.namespaces)
+        if read is None or name not in self.names.assigned or isinstance(read.value, KernelSource):
+            return read
+        return read if str(getattr(read.value, "__module__", "")).startswith("wavetile.language") else None
 
     def fingerprint(self) -> str:
         """A digest of all that this function means: equal digests compile to equal code."""
         return hashlib.sha256(Describer().describe(self).encode()).hexdigest()
 
-    def reads(self) -> list[Read]:
-        """The outside names that this function uses, and the attributes it reaches through them."""
-        nodes = list(ast.walk(self.tree()))
-        names = [node for node in nodes if isinstance(node, ast.Name)]
-        parameters = {param.name for param in self.params}
-        assigned = {node.id for node in names if isinstance(node.ctx, ast.Store)}
-        attributes = sorted({node.attr for node in nodes if isinstance(node, ast.Attribute)})
-        namespaces = self._namespaces
-        found = []
-        for name in sorted({node.id for node in names} - parameters):
-            namespace = next((space for space in namespaces if name in space), None)
-            # A local often shares its name with a script's unrelated global, such as `i` or `x`.
-            if namespace is not None and (name not in assigned or _is_constexpr(namespace[name])):
-                found.append(Read(namespace, name, namespace[name]))
-        return _with_module_attributes(found, attributes)
 
-
-def _is_constexpr(value: Any) -> bool:
-    return type(value).__name__ == "constexpr"
+_MAX_DEPTH, _MAX_OBJECTS = 64, 10_000
+_CLASS_INTERNALS = ("__dict__", "__weakref__", "__dataclass_fields__", "__annotations__", "_abc_impl")
+# Where wrappers, methods, properties and partial functions keep what is the user's.
+_HELD = ("fn", "__wrapped__", "__func__", "__self__", "fget", "func", "args", "keywords")
 
 
 def _is_ours(module: str | None) -> bool:
@@ -184,35 +219,52 @@ def _is_fixed(module: str | None) -> bool:
     return package in ("wavetile", "numpy", "torch") or package in sys.stdlib_module_names
 
 
-def _with_module_attributes(reads: list[Read], attributes: list[str]) -> list[Read]:
-    """Add `config.BLOCK` for `config`. Pairing each module with each attribute can only find too much."""
-    seen = set()
-    for read in reads:  # grows as it goes, for `package.module.name`
-        module = read.value
-        if isinstance(module, ModuleType) and module not in seen and not _is_ours(module.__name__):
-            seen.add(module)
-            namespace = vars(module)
-            reads += [Read(namespace, name, namespace[name]) for name in attributes if name in namespace]
-    return reads
-
-
 class Describer:
-    """Turns compile-time values into text that is the same in every process, and differs when they do."""
+    """Turns compile-time values into text that is the same in every process, and differs when they do.
+
+    A module is too large to describe whole, and may be passed from function to function before one of them
+    reads `config.BLOCK`. So each module that was met is asked, at the end, for each word that was met.
+    """
 
     def __init__(self) -> None:
         self.reads: list[Read] = []  # every global met on the way
         self._seen: dict[int, tuple[int, Any]] = {}  # holds the objects, so that their ids stay theirs
         self._depth = 0
+        self._words: set[str] = set()
+        self._modules: dict[ModuleType, set[str]] = {}  # each with the attributes described so far
 
     def describe(self, value: Any) -> str:
+        text = self._describe(value)
+        while attributes := self._new_module_attributes():  # which may lead to more modules and words
+            text += f" {self._describe_reads(attributes)}"
+        return text
+
+    def _new_module_attributes(self) -> list[Read]:
+        found = []
+        for module, described in self._modules.items():
+            namespace = vars(module)
+            new = sorted((self._words & namespace.keys()) - described)
+            described.update(new)
+            found += [Read(namespace, name, namespace[name]) for name in new]
+        return found
+
+    def _describe(self, value: Any) -> str:
+        if isinstance(value, str) and value.isidentifier():
+            self._words.add(value)
         if value is None or isinstance(value, int | float | str | bytes | enum.Enum):
-            return repr(value)
+            return repr(value) + self._describe_methods(type(value))
         if isinstance(value, tuple | list):
-            return f"{type(value).__name__}{getattr(value, '_fields', '')}({self._join(value)})"
+            kind = type(value)
+            return (
+                f"{kind.__name__}{getattr(kind, '_fields', '')}({self._join(value)})"
+                + self._describe_methods(kind)
+            )
         if isinstance(value, ModuleType):
+            if not _is_ours(value.__name__):
+                self._modules.setdefault(value, set())
             return f"module {value.__name__}"
-        if _is_constexpr(value):
-            return f"constexpr({self.describe(value.value)})"
+        if type(value).__name__ == "constexpr":
+            return f"constexpr({self._describe(value.value)})"
         if id(value) in self._seen:
             return f"#{self._seen[id(value)][0]}"
         if self._depth > _MAX_DEPTH or len(self._seen) > _MAX_OBJECTS:
@@ -224,57 +276,67 @@ class Describer:
         self._depth -= 1
         return text
 
+    def _describe_methods(self, kind: type) -> str:
+        """What the user has added to an enum or a named tuple."""
+        if _is_fixed(kind.__module__):
+            return ""
+        return self._join(
+            (name, member)
+            for base in kind.__mro__
+            if not _is_fixed(base.__module__)
+            for name, member in vars(base).items()
+            if isinstance(member, FunctionType | property | staticmethod | classmethod) and name[0] != "_"
+        )
+
     def _describe_definition(self, value: Any) -> str:
         name = f"{value.__module__}.{value.__qualname__}"
-        wrapped = getattr(value, "__wrapped__", None)
         if isinstance(value, KernelSource) and not _is_ours(name):
-            return f"{name} {value.location} {value.src} {self._globals(value.reads(), value._function)}"
-        if _is_fixed(name) and wrapped is None:
+            self._words |= value.names.attributes
+            reads = [value.look_up(each) for each in sorted(value.names.used)]
+            return f"{name} {value.location} {value.src} {self._describe_inputs(value._function, reads)}"
+        if _is_fixed(name) and not hasattr(value, "__wrapped__"):
             return name
         if isinstance(value, type):
             members = {key: item for key, item in vars(value).items() if key not in _CLASS_INTERNALS}
             return f"class {name} {self._join((value.__bases__, members))}"
-        return f"{name} {self._join((value.__code__, wrapped))} {self._globals(_uses(value), value)}"
+        # A plain function, which runs at compile time.
+        namespaces = _namespaces(value)
+        reads = [_find(each, namespaces) for each in sorted(_names_used_by(value.__code__))]
+        return f"{name} {self._join((value.__code__, vars(value)))} {self._describe_inputs(value, reads)}"
 
     def _describe_instance(self, value: Any) -> str:
         """Its class, and whatever it shows or holds."""
         if isinstance(value, Mapping):
             return f"{{{self._join(value.items())}}}"
         if isinstance(value, set | frozenset):
-            return f"{{{sorted(map(self.describe, value))}}}"
+            return f"{{{sorted(map(self._describe, value))}}}"
         if isinstance(value, CodeType):
-            return self._join((value.co_code, value.co_names, value.co_consts))
+            variables = f"{value.co_varnames} {value.co_freevars}"  # which the instructions only number
+            return f"{variables} {self._join((value.co_code, value.co_names, value.co_consts))}"
         kind = type(value)
         shown = re.sub(r" at 0x\w+", "", repr(value))
         if hasattr(kind, "tolist"):  # an array, which shows only some of its digits
             return f"{shown} {value.tolist()}"
         if _is_fixed(kind.__module__) and kind is not SimpleNamespace:
             return f"{kind.__qualname__} {shown} {self._join(getattr(value, key, None) for key in _HELD)}"
-        slots = [getattr(value, slot, None) for slot in getattr(kind, "__slots__", ())]
-        return f"{shown} {self._join((kind, getattr(value, '__dict__', None), slots))}"
+        slots = [slot for base in kind.__mro__ for slot in vars(base).get("__slots__", ())]
+        held = [getattr(value, name, None) for name in ("__dict__", *slots)]
+        return f"{shown} {self._join((kind, held))}"
 
-    def _globals(self, reads: list[Read], fn: FunctionType) -> str:
+    def _describe_inputs(self, fn: FunctionType, reads: list[Read | None]) -> str:
+        """What a function takes from outside its text."""
+        defaults = self._join((fn.__defaults__, fn.__kwdefaults__))
+        return f"{defaults} {self._describe_reads([read for read in reads if read])}"
+
+    def _describe_reads(self, reads: list[Read]) -> str:
         self.reads += reads
-        return self._join([fn.__defaults__, fn.__kwdefaults__, *((r.name, r.value) for r in reads)])
+        return ", ".join(f"{read.name}={self._describe(read.value)}" for read in reads)
 
-    def _join(self, values: Any) -> str:
-        return ", ".join(map(self.describe, values))
-
-
-_CLASS_INTERNALS = ("__dict__", "__weakref__", "__dataclass_fields__", "__annotations__", "_abc_impl")
-# Where wrappers, methods, properties and partial functions keep what is the user's.
-_HELD = ("fn", "__wrapped__", "__func__", "__self__", "fget", "func", "args", "keywords")
-_MAX_DEPTH, _MAX_OBJECTS = 64, 10_000
+    def _join(self, values: Iterable[Any]) -> str:
+        return ", ".join(map(self._describe, values))
 
 
-def _uses(fn: FunctionType) -> list[Read]:
-    """The outside names that a plain Python function, run at compile time, may use."""
-
-    def names(code: CodeType) -> set[str]:
-        inner = (names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-        return {*code.co_names, *code.co_freevars}.union(*inner)
-
-    used = sorted(filter(str.isidentifier, names(fn.__code__)))  # pytest adds others to each `assert`
-    spaces: list[Mapping[str, Any]] = [_Closure(fn), fn.__globals__]
-    reads = [Read(space, name, space[name]) for space in spaces for name in used if name in space]
-    return _with_module_attributes(reads, used)
+def _names_used_by(code: CodeType) -> set[str]:
+    inner = (_names_used_by(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    names = {*code.co_names, *code.co_freevars}.union(*inner)
+    return set(filter(str.isidentifier, names))  # pytest adds others to each `assert`

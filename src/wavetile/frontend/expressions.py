@@ -113,15 +113,14 @@ class Expressions:
     """Evaluates the expressions of one call of one function."""
 
     def __init__(self, source: KernelSource, variables: dict[str, Any], caller: Location | None) -> None:
-        self.file = source.file
-        self.scope = source.scope()
+        self.source = source
         self.variables = variables
         self.caller = caller
         self.builder = builder()
 
     def at(self, node: Any) -> None:
         """Ops and errors from now on belong to `node`."""
-        self.builder.loc = Location(self.file, node.lineno, node.col_offset + 1, self.caller)
+        self.builder.loc = Location(self.source.file, node.lineno, node.col_offset + 1, self.caller)
 
     def dispatch(self, node: ast.AST) -> Any:
         method = getattr(self, f"on_{type(node).__name__}", None)
@@ -169,17 +168,19 @@ class Expressions:
                 return value
             self.at(node)
             raise CompilationError(value.reason)
-        if name in self.scope:
-            return unwrap(self.scope[name])
+        if read := self.source.look_up(name):
+            return unwrap(read.value)
         if name in BUILTINS:
             return BUILTINS[name]
+        self.at(node)
+        if name in self.source.names.assigned:
+            raise CompilationError(f"`{name}` is not defined here: it is read before it is assigned")
         import difflib
 
-        self.at(node)
-        similar = difflib.get_close_matches(name, [*self.variables, *self.scope], 1)
-        raise CompilationError(
-            f"`{name}` is not defined" + "".join(f"; did you mean `{s}`?" for s in similar)
-        )
+        known = [each for space in (self.variables, *self.source.namespaces) for each in space]
+        similar = difflib.get_close_matches(name, known, 1)
+        advice = f"; did you mean `{similar[0]}`?" if similar else ""
+        raise CompilationError(f"`{name}` is not defined{advice}")
 
     def on_Attribute(self, node: ast.Attribute) -> Any:
         owner = self.evaluate(node.value)
