@@ -6,8 +6,10 @@ import sys
 
 import pytest
 
+import wavetile
 import wavetile.language as tl
 from wavetile import CompilationError, frontend, ir
+from wavetile.base.errors import CompileTimeAssertionFailure
 from wavetile.base.options import Options
 from wavetile.base.signature import Pointer, Scalar
 from wavetile.base.source import Describer
@@ -16,13 +18,16 @@ from wavetile.language.extra import libdevice
 HEADER = """\
 import wavetile, wavetile.language as tl
 from wavetile.language.extra import libdevice
-SCALE = 2
+SCALE, Constant = 2, tl.constexpr
 @wavetile.jit
 def helper(x):
     return x + missing
 @wavetile.jit
 def forever(x):
     return forever(x)
+@wavetile.jit
+def twice(depth):
+    if depth: twice(depth - 1); twice(depth - 1)
 @wavetile.jit
 def kernel(p, n):
     x = tl.arange(0, 8)
@@ -71,6 +76,11 @@ def generate(tmp_path):
         ("libdevice.tgamma(1.0)", "not supported"),
         ("tl.advance(tl.make_block_ptr(p, (n,), (1,), (0,), (8,), (0,)), (8,))", "is not used"),
         ("tl.zeros((2048, 1024), tl.int8)", "exceeds the limit"),
+        ("x.to(tl.void)", "expected a type"),
+        ("tl.atomic_cas(p.to(tl.pointer_type(p.dtype)), p, p)", "does not support pointer"),
+        ("a = x[:, None].to(tl.float8e5)\ntl.dot(a, a.T, max_num_imprecise_acc=0.5)", "must be an integer"),
+        ("libdevice.ldexp(x, 1)", "takes floats"),
+        ("x[n:]", "only be indexed with"),
         ("1 // 0", "ZeroDivisionError"),
     ],
 )
@@ -84,7 +94,7 @@ def test_names_the_last_line(generate, body, message):
 def test_names_the_call_too(generate):
     with pytest.raises(CompilationError) as caught:
         generate("helper(x)")
-    assert (caught.value.loc.line, caught.value.loc.column, caught.value.loc.caller.line) == (6, 16, 13)
+    assert (caught.value.loc.line, caught.value.loc.column, caught.value.loc.caller.line) == (6, 16, 16)
 
 
 def test_runaway_kernels_are_refused(generate, monkeypatch):
@@ -93,11 +103,40 @@ def test_runaway_kernels_are_refused(generate, monkeypatch):
     monkeypatch.setattr("wavetile.language.building.MAX_OPS", 1000)
     with pytest.raises(CompilationError, match="unrolls to over"):
         generate("for i in tl.static_range(10**12): pass")
+    with pytest.raises(CompilationError, match="unrolls to over"):
+        generate("sum(range(10**6))")
+    with pytest.raises(CompilationError, match="unrolls to over"):
+        generate("twice(12)")
+
+
+def test_a_failed_static_assertion_keeps_its_class_beside_an_absent_argument():
+    """Autotuning skips a configuration by that class."""
+
+    @wavetile.jit
+    def kernel(bias, BLOCK: tl.constexpr):
+        tl.static_assert(bias is not None or BLOCK < 64)
+
+    with pytest.raises(CompileTimeAssertionFailure):
+        kernel.compile(None, 64, target="gfx942")
+
+
+@pytest.mark.parametrize(
+    ("body", "stored"),
+    [
+        ("tl.static_assert(True, 'size ' + 8)\ntl.store(p, 1.0)", ()),
+        ("size: Constant = 4\ntl.store(p + tl.arange(0, size), 1.0)", (4,)),
+        ("mask = x < n\nif n: tl.store(p + x, 1.0, tl.max_constancy(mask, 1))", (8,)),
+        ("while sum([n > k for k in (1, 2)]): tl.store(p, 1.0)", ()),
+    ],
+)
+def test_what_only_looks_like_a_mistake(generate, body, stored):
+    stores = [op for op in generate(body).walk() if op.name == "tt.store"]
+    assert [op.operands[0].type.shape for op in stores] == [stored]
 
 
 def test_library_ops_carry_the_users_line_and_names(generate):
     ops = list(generate("weights = tl.softmax(x * 1.0)").kernel.body.walk())
-    assert {op.loc.line for op in ops[1:-1]} == {13}
+    assert {op.loc.line for op in ops[1:-1]} == {16}
     assert ops[-2].result.name == "weights"
 
 

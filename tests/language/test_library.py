@@ -69,6 +69,19 @@ def test_block_pointers_pad_and_advance():
     assert_array_equal(out, np.pad(x, ((1, 1), (0, 2))).reshape(7, 3, 4).sum(1))
 
 
+def test_a_block_pointer_keeps_offsets_of_64_bits():
+    @jit
+    def kernel(src, out, far):
+        block = tl.make_block_ptr(src, (8,), (1,), (far,), (8,), (0,))
+        for step in range(2):
+            tl.store(out + step * 8 + tl.arange(0, 8), tl.load(block, boundary_check=(0,)))
+            block = block.advance((-far,))
+
+    x, out = np.arange(1, 9, dtype=np.int32), np.empty((2, 8), np.int32)
+    kernel[(1,)](x, out, 2**32)
+    assert_array_equal(out, [0 * x, x])
+
+
 def test_descriptors_pass_through_branches_and_loops():
     @jit
     def kernel(host, other, sums, edge):

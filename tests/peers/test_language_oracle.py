@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ import numpy as np
 import pytest
 import triton.language as theirs
 from triton.language.extra import libdevice as their_libdevice
+from triton.language.extra.cuda import libdevice as cuda_libdevice
+from triton.language.extra.hip import libdevice as hip_libdevice
 from triton.language.semantic import TritonSemantic
 
 import wavetile.language as tl
@@ -26,6 +29,16 @@ def test_every_name_is_there():
     functions = [name for name, _ in inspect.getmembers(their_libdevice, inspect.isfunction)]
     assert len(functions) > 150
     assert [name for name in functions if not hasattr(libdevice, name)] == []
+
+
+def test_every_symbol_of_a_function_that_we_have_leads_to_it():
+    checked = 0
+    for vendor in (cuda_libdevice, hip_libdevice):
+        for name in libdevice.FUNCTIONS.keys() & vars(vendor).keys():
+            for symbol in re.findall(r'"(__\w+)"', inspect.getsource(getattr(vendor, name))):
+                assert libdevice.by_symbol(symbol) is libdevice.FUNCTIONS[name], symbol
+                checked += 1
+    assert checked > 200
 
 
 def test_every_keyword_is_accepted():

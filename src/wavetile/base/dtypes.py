@@ -1,4 +1,4 @@
-"""The element types, by Triton's short names, with what NumPy and PyTorch call them."""
+"""The element types, by Triton's short names, with what NumPy, PyTorch and the IR call them."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ if TYPE_CHECKING:
 class DType(NamedTuple):
     name: str
     bits: int
-    numpy: str | None  # in NumPy or ml_dtypes
-    torch: str | None
+    numpy: str | None  # in NumPy or ml_dtypes; PyTorch's name is the same
     code: str  # the `struct` format of a scalar argument; floats that `struct` lacks travel as their bits
+    ir: str | None = None  # of a float. The IR has no fp8e4b15, which travels as a byte
 
     @property
     def size(self) -> int:
@@ -28,25 +28,25 @@ class DType(NamedTuple):
 DTYPES = {
     dtype.name: dtype
     for dtype in (
-        DType("i1", 1, None, None, "?"),
-        DType("u1", 1, "bool", "bool", "?"),
-        DType("i8", 8, "int8", "int8", "b"),
-        DType("i16", 16, "int16", "int16", "h"),
-        DType("i32", 32, "int32", "int32", "i"),
-        DType("i64", 64, "int64", "int64", "q"),
-        DType("u8", 8, "uint8", "uint8", "B"),
-        DType("u16", 16, "uint16", "uint16", "H"),
-        DType("u32", 32, "uint32", "uint32", "I"),
-        DType("u64", 64, "uint64", "uint64", "Q"),
-        DType("fp16", 16, "float16", "float16", "e"),
-        DType("bf16", 16, "bfloat16", "bfloat16", "H"),
-        DType("fp32", 32, "float32", "float32", "f"),
-        DType("fp64", 64, "float64", "float64", "d"),
-        DType("fp8e4nv", 8, "float8_e4m3fn", "float8_e4m3fn", "B"),
-        DType("fp8e5", 8, "float8_e5m2", "float8_e5m2", "B"),
-        DType("fp8e4b8", 8, "float8_e4m3fnuz", "float8_e4m3fnuz", "B"),
-        DType("fp8e5b16", 8, "float8_e5m2fnuz", "float8_e5m2fnuz", "B"),
-        DType("fp8e4b15", 8, None, None, "B"),
+        DType("i1", 1, None, "?"),
+        DType("u1", 1, "bool", "?"),
+        DType("i8", 8, "int8", "b"),
+        DType("i16", 16, "int16", "h"),
+        DType("i32", 32, "int32", "i"),
+        DType("i64", 64, "int64", "q"),
+        DType("u8", 8, "uint8", "B"),
+        DType("u16", 16, "uint16", "H"),
+        DType("u32", 32, "uint32", "I"),
+        DType("u64", 64, "uint64", "Q"),
+        DType("fp16", 16, "float16", "e", "f16"),
+        DType("bf16", 16, "bfloat16", "H", "bf16"),
+        DType("fp32", 32, "float32", "f", "f32"),
+        DType("fp64", 64, "float64", "d", "f64"),
+        DType("fp8e4nv", 8, "float8_e4m3fn", "B", "f8E4M3FN"),
+        DType("fp8e5", 8, "float8_e5m2", "B", "f8E5M2"),
+        DType("fp8e4b8", 8, "float8_e4m3fnuz", "B", "f8E4M3FNUZ"),
+        DType("fp8e5b16", 8, "float8_e5m2fnuz", "B", "f8E5M2FNUZ"),
+        DType("fp8e4b15", 8, None, "B"),
     )
 }
 
@@ -54,7 +54,7 @@ DTYPES = {
 _BY_SPELLING = {
     spelling: dtype
     for dtype in DTYPES.values()
-    for spelling in (dtype.name, dtype.numpy, dtype.torch, dtype.name.replace("fp8", "float8"))
+    for spelling in (dtype.name, dtype.numpy, dtype.name.replace("fp8", "float8"))
 } | {"int1": DTYPES["u1"]}
 
 
@@ -63,8 +63,7 @@ def lookup(dtype: Any) -> DType | None:
     return _BY_SPELLING.get(str(dtype).rpartition(".")[2])
 
 
-_BY_IR_NAME = {"f16": "fp16", "bf16": "bf16", "f32": "fp32", "f64": "fp64"}
-_BY_IR_NAME |= {"f8E4M3FN": "fp8e4nv", "f8E5M2": "fp8e5", "f8E4M3FNUZ": "fp8e4b8", "f8E5M2FNUZ": "fp8e5b16"}
+_BY_IR_NAME = {dtype.ir: dtype.name for dtype in DTYPES.values() if dtype.ir}
 
 
 def from_ir(scalar: Any) -> str:

@@ -20,17 +20,20 @@ from ..language.dtypes import int1, tuple_type
 from ..language.values import Handle, Record, handles, tensor
 from .merging import Junction, Mismatch, Unusable, is_number
 
+# By the names of Python's special methods.
 _OPERATORS: dict[type, str] = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
-    **{ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift", ast.MatMult: "matmul"},
-    **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor"},
-    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
-    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
-}
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
+    ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift", ast.MatMult: "matmul",
+    ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
+    ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
+    ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
+}  # fmt: skip
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
 def _extreme(static: Callable[..., Any], dynamic: Callable[..., tensor]) -> Callable[..., Any]:
+    """`min` or `max`: Python's on compile-time values, and the language's if any is a tensor."""
+
     def extreme(*args: Any, **options: Any) -> Any:
         values = args[0] if len(args) == 1 else args
         if any(isinstance(each, tensor) for each in values):
@@ -41,6 +44,7 @@ def _extreme(static: Callable[..., Any], dynamic: Callable[..., tensor]) -> Call
 
 
 def _isinstance(value: Any, kinds: Any) -> bool:
+    """A kernel sees no `constexpr` wrappers, so whatever is not a run-time value counts as one."""
     asks_constexpr = constexpr in (kinds if isinstance(kinds, tuple) else [kinds])
     return isinstance(value, kinds) or (asks_constexpr and not isinstance(value, Handle | Record | tuple))
 
@@ -87,6 +91,7 @@ BUILTINS = {name: getattr(builtins, name) for name in _ORDINARY.split()} | {
 
 
 def operate(op: ast.AST, *operands: Any) -> Any:
+    """Apply an operator. An aggregate's own may be a `jit` function, which Python could not call."""
     name = _OPERATORS[type(op)]
     if isinstance(operands[0], Aggregate) or isinstance(operands[-1], Aggregate):
         attempts = [(name, operands), (_MIRRORED.get(name, f"r{name}"), operands[::-1])]
@@ -96,6 +101,10 @@ def operate(op: ast.AST, *operands: Any) -> Any:
                 if result is not NotImplemented:
                     return result
     return getattr(operator, f"__{name}__")(*operands)
+
+
+def _is_quantity(value: Any) -> bool:
+    return is_number(value) and value not in (0, 1)
 
 
 def truth(value: Any) -> bool | tensor:
@@ -139,6 +148,7 @@ class Expressions:
         return tuple(values)
 
     def bind(self, target: ast.expr, value: Any, convert: Callable[[str, Any], Any] | None = None) -> None:
+        """Assign to a name, or unpack into several. `convert` is given each name and its value first."""
         if isinstance(target, ast.Name):
             value = self.variables[target.id] = convert(target.id, value) if convert else value
             for held in handles(value):
@@ -223,17 +233,20 @@ class Expressions:
         return operate(node.op, operand)
 
     def _connect(self, node: ast.expr, values: Iterator[Any], conjunction: bool) -> Any:
-        """`and` or `or`. Only a compile-time operand cuts the evaluation short."""
+        """`and` or `or`. Only a compile-time operand cuts the evaluation short, and is then the result.
+
+        But after a tensor, a number other than 0 and 1 is more than a truth: `n or 40` is as in Python.
+        """
         dynamic: list[Any] = []
         value = None
         for value in values:
             if isinstance(value, tensor):
                 dynamic.append(value)
             elif bool(value) != conjunction:
-                if dynamic and is_number(value) and value not in (0, 1):
-                    break
-                return value
-        if dynamic and is_number(value) and value not in (0, 1):  # as in `n or 40`, which is not just a truth
+                if not (dynamic and _is_quantity(value)):
+                    return value
+                break
+        if dynamic and _is_quantity(value):
             dynamic.append(value)
         self.at(node)
         return reduce(arithmetic.logical_and if conjunction else arithmetic.logical_or, dynamic or [value])
@@ -283,7 +296,10 @@ class Expressions:
         return merged
 
     def on_Call(self, node: ast.Call, discarded: bool = False) -> Any:
-        function, args = self.evaluate(node.func), self.evaluate_all(node.args)
+        function = self.evaluate(node.func)
+        if function is debugging.static_assert and len(node.args) == 2:
+            return self._static_assert(node, *node.args)
+        args = self.evaluate_all(node.args)
         keywords: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
@@ -294,6 +310,13 @@ class Expressions:
             raise CompilationError(f"the result of {ast.unparse(node.func)} is not used{why}")
         return self.builder.call(function, *args, **keywords)
 
+    def _static_assert(self, node: ast.Call, test: ast.expr, message: ast.expr) -> None:
+        """As in Triton, the message is evaluated only on failure. Until then it need not be valid."""
+        holds = self.evaluate(test)
+        text = "" if isinstance(holds, tensor) or holds else self.evaluate(message)
+        self.at(node)
+        debugging.static_assert(holds, text)
+
     def on_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> tuple[Any, ...]:
         def expand(generators: list[ast.comprehension]) -> Iterator[Any]:
             if not generators:
@@ -301,7 +324,7 @@ class Expressions:
                 return
             for each in self.evaluate(generators[0].iter):
                 self.builder.spend()
-                self.bind(generators[0].target, each)
+                self.bind(generators[0].target, unwrap(each))
                 if all(self.evaluate(test) for test in generators[0].ifs):
                     yield from expand(generators[1:])
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..base import signature
-from ..base.errors import CompilationError
+from ..base.errors import CompilationError, CompileTimeAssertionFailure
 from ..base.options import Options
 from ..base.source import KernelSource
 from ..ir import Block, Module, Value
@@ -40,6 +40,8 @@ def generate(
             variables[param.name] = _declare(function, param.name, argument, read_only)
         try:
             _run(source, variables, is_kernel=True)
+        except (CompileTimeAssertionFailure, RecursionError):
+            raise  # no argument is to blame, and autotuning needs to see the first as it is
         except Exception as error:
             if not (suspects := _suspects(source, arguments, current.loc, str(error))):
                 raise
@@ -53,9 +55,12 @@ def _suspects(source: KernelSource, arguments: Sequence[signature.Argument], loc
     """The arguments on the line of an error that are likely to be its cause, as a tensor was meant."""
     while loc.caller:
         loc = loc.caller
-    names, found = re.findall(r"\w+", loc.excerpt()), []
+    on_the_line = re.findall(r"\w+", loc.excerpt())
+    found = []
     for param, argument in zip(source.params, arguments, strict=True):
-        match argument if param.name in names and not param.is_constexpr else None:
+        if param.is_constexpr or param.name not in on_the_line:
+            continue
+        match argument:
             case signature.Constant(None | str() as value):
                 found.append(f"argument `{param.name}` is {value!r}")
             case signature.Constant(int()) | signature.Scalar() if "pointer" in problem:
@@ -83,6 +88,7 @@ def _declare(function: tt.Func, name: str, argument: signature.Argument, read_on
     """What the kernel sees of an argument. Its run-time parts are added to `function`."""
 
     def parameter(type: Any, attrs: dict[str, Any]) -> Value:
+        """Attributes that are false are left out."""
         function.body.args.append(Value(type.ir, None, name))
         function.arg_attrs.append({key: value for key, value in attrs.items() if value})
         return function.body.args[-1]
@@ -128,6 +134,7 @@ def _call(function: Any, /, *args: Any, **keywords: Any) -> Any:
     current = builder()
     if current.depth == MAX_CALL_DEPTH:
         raise CompilationError(f"calls nest over {MAX_CALL_DEPTH} deep; recursion has to end at compile time")
+    current.spend()
     call_site = current.loc
     current.depth += 1
     result = _run(function, {name: unwrap(value) for name, value in bound.arguments.items()})

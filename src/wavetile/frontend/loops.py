@@ -21,8 +21,8 @@ from ..ir.rewrite import replace_uses
 from ..language import loops
 from ..language.arithmetic import promote, where
 from ..language.building import fresh
-from ..language.casts import item, known_number, to_tensor
-from ..language.dtypes import int32, int64
+from ..language.casts import item, known_number, signed_index_type, to_tensor
+from ..language.compile_time import unwrap
 from ..language.values import Handle, handles, map_handles, tensor, with_parts
 from .expressions import truth
 from .merging import (
@@ -73,6 +73,16 @@ def _is_positive(step: Value) -> bool:
     return isinstance(step.op, tt.NumPrograms) or (arith.constant_of(step) or 0) > 0
 
 
+def _is_negative(step: tensor) -> bool | tensor:
+    """Decided now if it can be, and otherwise at run time."""
+    known = known_number(step)
+    if known == 0:
+        raise CompilationError("the step of a loop cannot be zero")
+    if known is not None:
+        return known < 0
+    return False if _is_positive(step.handle) else step < 0
+
+
 def _substituted(value: Any, mapping: dict[Value, Value]) -> Any:
     return map_handles(
         lambda each: each.with_handle(mapping[each.handle]) if each.handle in mapping else each, value
@@ -82,15 +92,16 @@ def _substituted(value: Any, mapping: dict[Value, Value]) -> Any:
 class Loops(Statements):
     watched: tuple[str, ...] = ()  # the variables that the innermost loop may assign
 
-    def _resume(self, stopped: bool) -> None:
-        kept = {name: self.variables[name] for name in self.watched if name in self.variables}
-        self.leave(Exit(True, stopped, resumed=kept))
+    def _resume(self, names: Iterable[str], stopped: bool) -> None:
+        """Leave the iteration, keeping these variables for whatever comes next."""
+        kept = {name: self.variables[name] for name in names if name in self.variables}
+        self.leave(Exit(taken=True, stopped=stopped, resumed=kept))
 
     def on_Break(self, node: ast.Break) -> None:
-        self._resume(stopped=True)
+        self._resume(self.watched, stopped=True)
 
     def on_Continue(self, node: ast.Continue) -> None:
-        self._resume(stopped=False)
+        self._resume(self.watched, stopped=False)
 
     def _iterate(self, node: ast.For | ast.While, watched: Iterable[str]) -> Exit:
         """Generate one iteration. Every path through it ends in an exit, if only the implied `continue`."""
@@ -101,8 +112,9 @@ class Loops(Statements):
         return exit
 
     def _after(self, variables: Any, returned: Any, result: Any) -> None:
+        """Go on after a loop, where only a `return` is still pending."""
         self.variables = UNUSED if returned is True else variables
-        self.exit = Exit(returned, returned, returned, result)
+        self.exit = Exit(taken=returned, stopped=returned, returned=returned, result=result)
 
     def on_For(self, node: ast.For) -> None:
         if node.orelse:
@@ -119,19 +131,12 @@ class Loops(Statements):
         before, assigned = self.variables, _assigned([node])
 
         def iteration(value: Any) -> None:
-            self.bind(node.target, value)
+            self.bind(node.target, unwrap(value))
             exit = self._iterate(node, assigned)
             alive = exit.stopped is not True
             self.variables = before | exit.resumed if alive else UNUSED
             broke = exit.stopped is not exit.returned
             self.exit = exit._replace(taken=exit.stopped, resumed=exit.resumed if broke else UNUSED)
-
-        def finish() -> None:
-            self.leave(
-                Exit(
-                    True, resumed={name: self.variables[name] for name in assigned if name in self.variables}
-                )
-            )
 
         for value in items:
             self.builder.spend()
@@ -142,7 +147,7 @@ class Loops(Statements):
             else:
                 self.unless_left(node, partial(iteration, value))
         if self.exit.resumed is not UNUSED:
-            self.unless_left(node, finish)
+            self.unless_left(node, partial(self._resume, assigned, stopped=False))
             self._after(before | self.exit.resumed, self.exit.returned, self.exit.result)
 
     def _body(self, node: ast.For | ast.While, start: Callable[[], None]) -> Body:
@@ -151,7 +156,9 @@ class Loops(Statements):
         index = _assigned([node.target]) if isinstance(node, ast.For) else []
         assigned = [name for name in _assigned(node.body) if name not in index]
         while True:
-            carried = [name for name in assigned if not isinstance(outside.get(name, Unusable("")), Unusable)]
+            carried = [
+                name for name in assigned if name in outside and not isinstance(outside[name], Unusable)
+            ]
             inside = outside | {name: map_handles(fresh, outside[name]) for name in carried}
             with self.builder.inside(Block()) as block:
                 self.variables = dict(inside)
@@ -169,11 +176,10 @@ class Loops(Statements):
             for name in unsettled:
                 outside[name] = self._loosened(name, outside[name], ends[name], node.lineno)
 
-        slots = [
-            Slot(*(each.handle for each in triple))
-            for name in carried
-            for triple in zip(*(handles(at[name]) for at in (outside, inside, following)), strict=True)
-        ]
+        slots = []
+        for name in carried:
+            stages = handles(outside[name]), handles(inside[name]), handles(following[name])
+            slots += [Slot(a.handle, b.handle, c.handle) for a, b, c in zip(*stages, strict=True)]
         unchanged = {slot.inside: slot.first for slot in slots if slot.next is slot.inside}
         if unchanged:
             replace_uses(block, unchanged)
@@ -202,23 +208,18 @@ class Loops(Statements):
         if not all(each.dtype.is_int() for each in bounds):
             raise CompilationError(f"the bounds and step of a loop must be integers, not {bounds}")
         element = reduce(promote, (each.dtype for each in bounds))
-        counter = int32 if element.int_bitwidth < 32 or element == int32 else int64
+        counter = signed_index_type(element)
         lower, upper, step = (each.to(counter) for each in bounds)
-        if (known := known_number(step)) == 0:
-            raise CompilationError("the step of a loop cannot be zero")
-        # The IR counts upward only, so a loop that goes down counts the negated index.
-        downward = known < 0 if known is not None else False if _is_positive(step.handle) else step < 0
+        downward = _is_negative(step)
 
         def oriented(x: tensor) -> tensor:
+            """The IR counts upward only, so a loop that goes down counts the negated index."""
             if isinstance(downward, tensor):
                 return where(downward, -x, x)
-            return (
-                x
-                if not downward
-                else -x
-                if (number := known_number(x)) is None
-                else to_tensor(-number).to(counter)
-            )
+            if not downward:
+                return x
+            number = known_number(x)
+            return -x if number is None else to_tensor(-number).to(counter)
 
         lower, upper, step = map(oriented, (lower, upper, step))
         count = tensor(Value(counter.ir), counter)
@@ -237,7 +238,7 @@ class Loops(Statements):
         self._continue_after(body, body.slots, loop.results)
 
     def on_While(self, node: ast.While) -> None:
-        if node.orelse or _assigned([node.test]):
+        if node.orelse or any(isinstance(each, ast.NamedExpr) for each in ast.walk(node.test)):
             raise CompilationError("a `while` in a kernel cannot have an `else`, or assign in its condition")
         body = self._body(node, lambda: None)
 

@@ -35,6 +35,7 @@ def is_number(value: Any) -> bool:
 
 
 def same_constant(a: Any, b: Any) -> bool:
+    """Whether they are one object, or equal compile-time values that have no parts."""
     if a is b or type(a) is not type(b) or isinstance(a, Handle) or parts(a) is not None:
         return a is b
     return repr(a) == repr(b) if isinstance(a, float) else a == b  # 0.0 and -0.0 differ
@@ -117,6 +118,8 @@ class Junction:
         return merged
 
     def _from_one_side(self, side: int, value: Any) -> Any:
+        """A value that only one side has. What that side computes leaves the `if` beside a placeholder."""
+
         def bring_out(inner: Handle) -> Handle:
             if inner.handle.op not in self.blocks[side].ops:
                 return inner

@@ -12,12 +12,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..base.errors import CompilationError, Location
 from ..base.source import KernelSource
 from ..language.casts import to_tensor
-from ..language.compile_time import tuple_like
+from ..language.compile_time import constexpr, tuple_like
 from ..language.debugging import device_assert
 from ..language.values import tensor
 from .expressions import Expressions, operate, truth
@@ -32,6 +33,9 @@ class Exit(NamedTuple):
     returned: Any = False
     result: Any = UNUSED  # what was returned
     resumed: Any = UNUSED  # the loop's variables at the `break` or `continue`
+
+
+_RETURNED = Exit(taken=True, stopped=True, returned=True)
 
 
 class EndOfFunction(ast.stmt):
@@ -54,7 +58,7 @@ class Statements(Expressions):
     def run(self, statements: Sequence[ast.stmt]) -> None:
         for done, statement in enumerate(statements):
             if self.exit.taken is not False:
-                self.unless_left(statements[done], lambda rest=statements[done:]: self.run(rest))  # type: ignore[misc]
+                self.unless_left(statement, partial(self.run, statements[done:]))
                 return
             self.at(statement)
             self.dispatch(statement)
@@ -71,6 +75,7 @@ class Statements(Expressions):
 
         def skip() -> None:
             self.variables = UNUSED
+            # Here `taken` is known to be set, and so is any flag that is the same value.
             stopped, returned = (
                 flag is pending.taken or flag for flag in (pending.stopped, pending.returned)
             )
@@ -79,7 +84,9 @@ class Statements(Expressions):
         self.branch(node, ~pending.taken, stay, skip)
 
     def branch(self, node: ast.stmt, condition: tensor, *sides: Callable[[], None]) -> None:
-        junction, before, pending, ends = Junction(condition), self.variables, self.exit, []
+        """Generate the two sides of an `if`, and merge their variables and their exits."""
+        junction, before, pending = Junction(condition), self.variables, self.exit
+        ends = []
         for block, side in zip(junction.blocks, sides, strict=True):
             self.variables, self.exit = dict(before), pending
             with self.builder.inside(block):
@@ -95,12 +102,13 @@ class Statements(Expressions):
                 f"the function returns {a.result!r} on one path, {b.result!r} on another"
             ) from None
         taken = junction.merge(a.taken, b.taken)
-        flags = [
+        # A flag that equals `taken` on both sides stays the same value, which `unless_left` relies on.
+        stopped, returned = [
             taken if x is a.taken and y is b.taken else junction.merge(x, y)
             for x, y in ((a.stopped, b.stopped), (a.returned, b.returned))
         ]
         resumed = junction.merge_variables(a.resumed, b.resumed, node.lineno)
-        self.exit = Exit(taken, flags[0], flags[1], result, resumed)
+        self.exit = Exit(taken, stopped, returned, result, resumed)
         junction.close()
 
     def leave(self, exit: Exit) -> None:
@@ -116,10 +124,10 @@ class Statements(Expressions):
             self.branch(node, condition, lambda: self.run(node.body), lambda: self.run(node.orelse))
 
     def on_Return(self, node: ast.Return) -> None:
-        self.leave(Exit(True, True, True, self.evaluate(node.value)))
+        self.leave(_RETURNED._replace(result=self.evaluate(node.value)))
 
     def on_EndOfFunction(self, node: EndOfFunction) -> None:
-        self.leave(Exit(True, True, True))
+        self.leave(_RETURNED)
 
     def on_Pass(self, node: ast.Pass) -> None:
         pass
@@ -161,7 +169,9 @@ class Statements(Expressions):
         self.assign(node.target, operate(node.op, left, right))
 
     def on_AnnAssign(self, node: ast.AnnAssign) -> None:
-        is_constexpr = "constexpr" in ast.unparse(node.annotation)
+        annotation = ast.unparse(node.annotation)
+        alias = self.source.look_up(annotation)
+        is_constexpr = "constexpr" in annotation or (alias is not None and alias.value is constexpr)
         if node.value is not None:
             (self.bind if is_constexpr else self.assign)(node.target, self.evaluate(node.value))
         elif is_constexpr:

@@ -14,9 +14,9 @@ from typing import Any
 from ..base.errors import CompilationError
 from ..ir.dialects import arith, tt
 from .building import emit
-from .casts import constant, fits, natural_type, to_tensor
+from .casts import constant, fits, natural_type, signed_index_type, to_tensor
 from .compile_time import PropagateNan, unwrap
-from .dtypes import bfloat16, dtype, float16, float32, float64, int1, int32, int64
+from .dtypes import bfloat16, dtype, float16, float32, float64, int1, int64
 from .shapes import common_shape, conform, stretch
 from .values import tensor
 
@@ -78,11 +78,10 @@ def _is_pointer(x: Any) -> bool:
 
 
 def _as_offset(x: Any) -> tensor:
-    """The IR reads an offset as signed, so widen it until that is right."""
     x = to_tensor(x)
     if not x.dtype.is_int():
         raise CompilationError(f"a pointer can only be offset by an integer, not by {x.dtype}")
-    return x.to(int32 if x.dtype.int_bitwidth < 32 or x.dtype == int32 else int64)
+    return x.to(signed_index_type(x.dtype))
 
 
 def add(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
@@ -161,7 +160,9 @@ def shift_right(x: Any, y: Any) -> tensor:
 def negate(x: tensor) -> tensor:
     if x.dtype.is_fp8():
         return negate(x.to(float16)).to(x.dtype)
-    return emit(arith.NegF(x.handle), x.dtype) if x.dtype.is_floating() else sub(False, x)
+    if x.dtype.is_floating():
+        return emit(arith.NegF(x.handle), x.dtype)
+    return sub(False, x)  # a zero that takes any type, where 0 would widen a boolean
 
 
 def invert(x: tensor) -> tensor:

@@ -8,9 +8,9 @@ from typing import Any
 from ..base.errors import CompilationError
 from ..ir.dialects import tt
 from .building import builder, ir_type
-from .compile_time import unwrap
+from .compile_time import as_tuple, static_int, unwrap
 from .dtypes import checked_dtype
-from .shapes import broadcast_all, common_shape, static_int
+from .shapes import broadcast_all, common_shape
 from .values import tensor
 
 
@@ -26,7 +26,7 @@ def inline_asm_elementwise(
     if not isinstance(asm, str) or not isinstance(constraints, str):
         raise CompilationError("inline assembly and its constraints must be strings")
     dtype, operands = unwrap(dtype), broadcast_all(*args)
-    elements = [checked_dtype(each) for each in (dtype if isinstance(dtype, tuple) else [dtype])]
+    elements = [checked_dtype(each) for each in as_tuple(dtype)]
     types = [ir_type(each, common_shape(*operands)) for each in elements]
     handles = [each.handle for each in operands]
     op = tt.InlineAsm(handles, asm, constraints, bool(is_pure), static_int(pack, "pack"), type=types)

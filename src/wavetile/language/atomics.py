@@ -10,7 +10,7 @@ from ..ir.dialects import tt
 from .arithmetic import where
 from .building import emit, repeat_while
 from .casts import constant, reinterpret, to_tensor
-from .dtypes import get_int_dtype, int1, int64, pointer_type
+from .dtypes import dtype, get_int_dtype, int1, int64, pointer_type
 from .memory import checked_pointer, choice, mask_handle, stored_handle
 from .reductions import any_of
 from .values import tensor
@@ -24,8 +24,17 @@ def _ordering(sem: Any, scope: Any) -> tuple[str, str]:
     return choice("the memory order", sem, _ORDERS, "acq_rel"), scope
 
 
-def _as_integers(pointer: tensor, signed: bool = True) -> tensor:
-    return pointer.to(pointer_type(get_int_dtype(pointer.dtype.element_ty.primitive_bitwidth, signed)))
+def _element(name: str, pointer: Any, least_bits: int, writes: bool = True) -> dtype:
+    """The type behind `pointer`, which has to be a number of at least that width."""
+    element = checked_pointer(pointer, writes=writes).dtype.element_ty
+    if element.is_ptr() or element.primitive_bitwidth < least_bits:
+        raise CompilationError(f"{name} does not support {element}; use numbers of {least_bits} bits or more")
+    return element
+
+
+def _as_integers(pointer: tensor) -> tensor:
+    bits = pointer.dtype.element_ty.primitive_bitwidth
+    return pointer.to(pointer_type(get_int_dtype(bits, signed=True)))
 
 
 def _update(kind: str, pointer: tensor, value: Any, mask: Any, sem: Any, scope: Any) -> tensor:
@@ -47,10 +56,9 @@ def _float_extreme(kind: str, pointer: tensor, value: Any, mask: Any, sem: Any, 
 
 def _atomic(name: str) -> Callable[..., tensor]:
     def atomic(pointer: Any, val: Any, mask: Any = None, sem: Any = None, scope: Any = None) -> tensor:
-        element = checked_pointer(pointer, writes=True).dtype.element_ty
+        element = _element(f"atomic_{name}", pointer, 16 if name == "add" else 32)
         real = element.is_floating()
-        narrowest = 16 if real and name == "add" else 32
-        if element.primitive_bitwidth < narrowest or (real and name in ("and", "or", "xor")):
+        if (real and name in ("and", "or", "xor")) or (not real and element.int_bitwidth < 32):
             raise CompilationError(f"atomic_{name} does not support {element}")
         if name in ("min", "max"):
             if real:
@@ -68,31 +76,21 @@ atomic_and, atomic_or, atomic_xor = map(_atomic, ("and", "or", "xor"))
 
 
 def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: Any = None, scope: Any = None) -> tensor:
-    element = checked_pointer(pointer, writes=True).dtype.element_ty
-    if element.primitive_bitwidth < 16:
-        raise CompilationError(f"atomic_cas does not support {element}")
+    element = _element("atomic_cas", pointer, 16)
     expected, value = stored_handle(cmp, pointer), stored_handle(val, pointer)
     return emit(tt.AtomicCAS(pointer.handle, expected, value, *_ordering(sem, scope)), element)
 
 
-def _whole_words(name: str, pointer: Any, writes: bool) -> tensor:
-    element = checked_pointer(pointer, writes=writes).dtype.element_ty
-    if element.primitive_bitwidth < 32:
-        raise CompilationError(f"{name} of {element} is not supported; use a type of 32 or 64 bits")
-    return _as_integers(pointer)
-
-
 def atomic_load(pointer: Any, mask: Any = None, sem: Any = None, scope: Any = None) -> tensor:
-    words = _whole_words("atomic_load", pointer, writes=False)
+    element = _element("atomic_load", pointer, 32, writes=False)
     sem = choice("the memory order", sem, ("acquire", "relaxed"), "acquire")
-    return reinterpret(_update("or", words, 0, mask, sem, scope), pointer.dtype.element_ty)
+    return reinterpret(_update("or", _as_integers(pointer), 0, mask, sem, scope), element)
 
 
 def atomic_store(pointer: Any, val: Any, mask: Any = None, sem: Any = None, scope: Any = None) -> None:
-    _whole_words("atomic_store", pointer, writes=True)
-    _update(
-        "exch", pointer, val, mask, choice("the memory order", sem, ("release", "relaxed"), "release"), scope
-    )
+    _element("atomic_store", pointer, 32)
+    sem = choice("the memory order", sem, ("release", "relaxed"), "release")
+    _update("exch", pointer, val, mask, sem, scope)
 
 
 def atomic_poll(
@@ -103,7 +101,8 @@ def atomic_poll(
     if not element.is_int():
         raise CompilationError(f"atomic_poll needs integers, not {element}")
     sem = choice("the memory order", sem, ("acquire", "relaxed"), "acquire")
-    pointer, expected = pointer.to(pointer_type(element)), to_tensor(expected_value).to(element)
+    pointer = pointer.to(pointer_type(element))  # without `const`, which `atomic_cas` would refuse
+    expected = to_tensor(expected_value).to(element)
 
     def goes_on(waiting: tensor, elapsed: tensor) -> tensor:
         return any_of(waiting) if timeout_ns is None else any_of(waiting) & (elapsed <= timeout_ns)

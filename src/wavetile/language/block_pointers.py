@@ -7,21 +7,21 @@ from functools import reduce
 from typing import Any
 
 from ..base.errors import CompilationError
-from .casts import item, to_tensor
-from .compile_time import must_use_result
-from .dtypes import block_type, checked_shape, dtype, int32, int64, pointer_type
+from .casts import item, signed_index_type, to_tensor
+from .compile_time import as_tuple, must_use_result
+from .dtypes import block_type, checked_shape, dtype, int64, pointer_type
 from .shapes import along, arange, checked_axis
 from .values import Record, tensor
 
 _returns_a_copy = must_use_result("it is a new block pointer, and the old one does not move")
 
 
-def integers(values: Any, element: dtype, count: int, what: str) -> tuple[tensor, ...]:
-    """One integer scalar for each axis."""
-    scalars = [item(to_tensor(each)) for each in (values if isinstance(values, tuple | list) else [values])]
+def integers(values: Any, element: dtype | None, count: int, what: str) -> tuple[tensor, ...]:
+    """One integer scalar for each axis. With no `element`, each keeps its own type."""
+    scalars = [item(to_tensor(each)) for each in as_tuple(values)]
     if len(scalars) != count or not all(each.dtype.is_int() for each in scalars):
         raise CompilationError(f"expected {count} integer {what}, not {scalars}")
-    return tuple(each.to(element) for each in scalars)
+    return tuple(each.to(element or each.dtype) for each in scalars)
 
 
 def locate(
@@ -54,16 +54,16 @@ class block_pointer(Record):
 
     @_returns_a_copy
     def advance(self, offsets: Any) -> block_pointer:
-        steps = integers(offsets, int32, len(self.offsets), "offsets")
-        given = offsets if isinstance(offsets, tuple) else [offsets]
+        steps = integers(offsets, None, len(self.offsets), "offsets")
+        # Offsets keep their types, and one that stays put keeps its value, which a loop then need not carry.
         moved = tuple(
-            at if isinstance(raw, int) and raw == 0 else at + step
-            for at, step, raw in zip(self.offsets, steps, given, strict=True)
+            at if isinstance(given, int) and given == 0 else at + step.to(at.dtype)
+            for at, step, given in zip(self.offsets, steps, as_tuple(offsets), strict=True)
         )
         return block_pointer(self.base, self.shape, self.strides, moved, self.block_shape)
 
     def expand(self, boundary_check: Any) -> tuple[tensor, tensor | None]:
-        axes = [boundary_check] if isinstance(boundary_check, int) else boundary_check or ()
+        axes = () if boundary_check is None else as_tuple(boundary_check)
         checked = [checked_axis(axis, len(self.block_shape)) for axis in axes]
         indices = [at + arange(0, length) for at, length in zip(self.offsets, self.block_shape, strict=True)]
         return locate(self.base, self.shape, self.strides, indices, checked)
@@ -81,14 +81,13 @@ def make_block_ptr(base: Any, shape: Any, strides: Any, offsets: Any, block_shap
     """`order` is only checked: layouts follow from the strides."""
     if not (isinstance(base, tensor) and base.dtype.is_ptr() and not base.shape):
         raise CompilationError(f"the base of a block pointer must be one pointer, not {base!r}")
-    block_shape = checked_shape([block_shape] if isinstance(block_shape, int) else block_shape)
+    block_shape = checked_shape(as_tuple(block_shape))
     rank = len(block_shape)
-    if sorted([order] if isinstance(order, int) else order) != list(range(rank)):
+    if sorted(as_tuple(order)) != list(range(rank)):
         raise CompilationError(f"the order {order} is not a permutation of {rank} axes")
-    # A 32-bit extent stays so, which keeps the bounds checks in 32 bits.
-    extents = tuple(item(to_tensor(each)) for each in (shape if isinstance(shape, tuple) else [shape]))
-    integers(extents, int64, rank, "extents")
-    strides, offsets = integers(strides, int64, rank, "strides"), integers(offsets, int32, rank, "offsets")
+    # Extents and offsets of 32 bits stay so, which keeps the bounds checks in 32 bits.
+    extents, strides = integers(shape, None, rank, "extents"), integers(strides, int64, rank, "strides")
+    offsets = tuple(at.to(signed_index_type(at.dtype)) for at in integers(offsets, None, rank, "offsets"))
     return block_pointer(base, extents, strides, offsets, block_shape)
 
 

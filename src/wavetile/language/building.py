@@ -22,6 +22,11 @@ from .values import tensor
 MAX_OPS = 200_000
 
 
+def check_unrolled(count: int) -> None:
+    if count > MAX_OPS:
+        raise CompilationError(f"the kernel unrolls to over {MAX_OPS} operations; use `range` for long loops")
+
+
 class KernelBuilder(Builder):
     def __init__(self, options: Options, target: str, call: Callable[..., Any]) -> None:
         super().__init__()
@@ -38,12 +43,9 @@ class KernelBuilder(Builder):
         return self.target.startswith("sm_")
 
     def spend(self) -> None:
-        """Count an op or an unrolled iteration, so that a runaway kernel is refused quickly."""
+        """Count an op, a call or an unrolled iteration, so that a runaway kernel is refused quickly."""
         self._spent += 1
-        if self._spent > MAX_OPS:
-            raise CompilationError(
-                f"the kernel unrolls to over {MAX_OPS} operations; use `range` for long loops"
-            )
+        check_unrolled(self._spent)
 
     @contextmanager
     def active(self) -> Iterator[KernelBuilder]:

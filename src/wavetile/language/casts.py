@@ -37,14 +37,19 @@ def fits(number: float, element: dtype) -> bool:
     return not element.is_int() or element.get_int_min_value() <= number <= element.get_int_max_value()
 
 
+def signed_index_type(element: dtype) -> dtype:
+    """The IR reads offsets and loop bounds as signed. This is the type that then holds `element`'s values."""
+    return dtypes.int32 if element.int_bitwidth < 32 or element == dtypes.int32 else int64
+
+
 def constant(number: Any, element: dtype, shape: Sequence[int] = ()) -> tensor:
-    natural_type(number)
+    natural_type(number)  # refuses what is not a number
     if element.is_ptr():
         return cast(constant(number, int64, shape), element)
     if element.is_bool():
         number = int(bool(number))
     elif element.is_int():
-        half = 1 << element.int_bitwidth - 1
+        half = 1 << (element.int_bitwidth - 1)
         number = (int(number) + half) % (2 * half) - half
     elif element.is_standard_floating():
         number = floats.rounded(float(number), element.ir)
@@ -161,7 +166,7 @@ def _between_floats(x: tensor, to: dtype, rounding: str) -> tensor:
     source = x.dtype
     if source == dtypes.float8e4b15:
         bits = cast(reinterpret(x, uint8), uint16)
-        return cast(reinterpret((bits & 0x80) << 8 | (bits & 0x7F) << 7, float16), to)
+        return cast(reinterpret(((bits & 0x80) << 8) | ((bits & 0x7F) << 7), float16), to)
     if to == dtypes.float8e4b15:
         return _to_e4b15(x, rounding)
     if source.itemsize == to.itemsize:  # fp16 holds every fp8 value, and fp32 every 16-bit one
@@ -178,4 +183,4 @@ def _to_e4b15(x: tensor, rounding: str) -> tensor:
     bits = reinterpret(cast(x, float16, "rtz" if x.dtype.itemsize > 2 else None), uint16)
     magnitude = emit(arith.MinUI((bits & 0x7FFF).handle, constant(0x3F00, uint16, x.shape).handle), uint16)
     kept = (magnitude + (0x40 if rounding == "rtne" else 0)) >> 7
-    return reinterpret(cast(bits >> 8 & 0x80 | kept, uint8), dtypes.float8e4b15)
+    return reinterpret(cast(((bits >> 8) & 0x80) | kept, uint8), dtypes.float8e4b15)

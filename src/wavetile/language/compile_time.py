@@ -11,6 +11,8 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+from ..base.errors import CompilationError
+
 Function = TypeVar("Function")
 
 
@@ -76,20 +78,8 @@ def _lifted(function: Callable[..., Any], reflected: bool = False) -> Callable[.
     return method
 
 
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-):
+_ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
+for _name in _ARITHMETIC.split():
     setattr(constexpr, f"__{_name}__", _lifted(getattr(operator, f"__{_name}__")))
     setattr(constexpr, f"__r{_name}__", _lifted(getattr(operator, f"__{_name}__"), reflected=True))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "invert"):
@@ -107,6 +97,20 @@ def must_use_result(fn: Any, reason: Any = True) -> Any:
         return lambda decorated: must_use_result(decorated, fn)
     fn._must_use_result = reason
     return fn
+
+
+def static_int(value: Any, what: str) -> int:
+    if not isinstance(value, int):
+        raise CompilationError(
+            f"{what} must be an integer known at compile time, not {value}; "
+            "annotate its variable with `tl.constexpr`"
+        )
+    return int(value)
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """For what may be given as one value or as several."""
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
 
 
 def tuple_like(model: Any, items: Iterable[Any]) -> tuple[Any, ...]:

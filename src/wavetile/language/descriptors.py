@@ -70,18 +70,16 @@ class tensor_descriptor(Handle):
         return value.to(self.dtype).to(in_memory(self.dtype)).handle
 
     def load(self, offsets: Any) -> tensor:
-        return emit(tt.DescriptorLoad(self.handle, self._indices(offsets)), in_memory(self.dtype)).to(
-            self.dtype
-        )
+        block = emit(tt.DescriptorLoad(self.handle, self._indices(offsets)), in_memory(self.dtype))
+        return block.to(self.dtype)
 
     def store(self, offsets: Any, value: Any) -> None:
         builder().add(tt.DescriptorStore(self.handle, self._block(value), self._indices(offsets)))
 
     def _reduce(self, kind: str, offsets: Any, value: Any) -> None:
         element = self.dtype
-        if not (
-            element.itemsize >= 4 if element.is_int() else kind == "add" and element.is_standard_floating()
-        ):
+        is_word = element.is_int() and element.itemsize >= 4
+        if not (is_word or (kind == "add" and element.is_standard_floating())):
             raise CompilationError(f"a descriptor's atomic_{kind} does not support {element}")
         if kind in ("min", "max") and element.is_int_unsigned():
             kind = f"u{kind}"

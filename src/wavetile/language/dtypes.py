@@ -8,22 +8,23 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partialmethod
 from typing import Any, ClassVar
 
+from ..base.dtypes import DTYPES
 from ..base.errors import CompilationError
-from .compile_time import unwrap
+from .compile_time import static_int, unwrap
 
 TRITON_MAX_TENSOR_NUMEL = 1 << 20
 
-# Bits, mantissa bits, exponent bias, and the IR's name. The IR has no fp8e4b15: it travels as a byte.
+# Mantissa bits, and the exponent's bias.
 _FLOATS = {
-    "fp8e4b15": (8, 3, 15, None),
-    "fp8e4nv": (8, 3, 7, "f8E4M3FN"),
-    "fp8e4b8": (8, 3, 8, "f8E4M3FNUZ"),
-    "fp8e5": (8, 2, 15, "f8E5M2"),
-    "fp8e5b16": (8, 2, 16, "f8E5M2FNUZ"),
-    "fp16": (16, 10, 15, "f16"),
-    "bf16": (16, 7, 127, "bf16"),
-    "fp32": (32, 23, 127, "f32"),
-    "fp64": (64, 52, 1023, "f64"),
+    "fp8e4b15": (3, 15),
+    "fp8e4nv": (3, 7),
+    "fp8e4b8": (3, 8),
+    "fp8e5": (2, 15),
+    "fp8e5b16": (2, 16),
+    "fp16": (10, 15),
+    "bf16": (7, 127),
+    "fp32": (23, 127),
+    "fp64": (52, 1023),
 }
 
 
@@ -53,7 +54,8 @@ class dtype:
             raise CompilationError(f"there is no type named {self.name!r}")
         self.primitive_bitwidth = 0
         if self.is_floating():
-            self.primitive_bitwidth, self.fp_mantissa_width, self.exponent_bias, _ = _FLOATS[self.name]
+            self.primitive_bitwidth = DTYPES[self.name].bits
+            self.fp_mantissa_width, self.exponent_bias = _FLOATS[self.name]
         elif self.is_int():
             self.primitive_bitwidth = self.int_bitwidth = int(self.name.partition("int")[2])
             self.int_signedness = self.SIGNEDNESS(int(self.is_int_unsigned()))
@@ -97,7 +99,9 @@ class dtype:
         return False
 
     def kind(self) -> KIND:
-        return self.KIND(0 if self.is_bool() else 1 if self.is_int() else 2)
+        if self.is_bool():
+            return self.KIND.BOOLEAN
+        return self.KIND.INTEGRAL if self.is_int() else self.KIND.FLOATING
 
     def get_int_min_value(self) -> int:
         return -(1 << self.int_bitwidth - 1) if self.is_int_signed() else 0
@@ -116,7 +120,7 @@ class dtype:
     def ir(self) -> Any:
         from ..ir import types
 
-        name = _FLOATS[self.name][3] if self.is_floating() else None
+        name = DTYPES[self.name].ir if self.is_floating() else None
         return types.FLOATS[name] if name else types.Int(self.primitive_bitwidth)
 
     def codegen_name(self) -> str:
@@ -143,10 +147,10 @@ for _name in dtype.SINT_TYPES + dtype.UINT_TYPES + dtype.FP_TYPES + dtype.OTHER_
 
 
 class pointer_type(dtype):
-    primitive_bitwidth = 64
+    primitive_bitwidth, itemsize = 64, 8
 
     def __init__(self, element_ty: dtype, address_space: Any = 1, const: bool = False) -> None:
-        self.element_ty = checked_dtype(unwrap(element_ty))
+        self.element_ty = checked_dtype(unwrap(element_ty), allow_void=True)
         self.address_space, self.const = address_space, const
         self.name = f"{'const_' if const else ''}pointer<{self.element_ty}>"
 
@@ -220,6 +224,7 @@ uint8, uint16, uint32, uint64 = (dtype(f"uint{bits}") for bits in (8, 16, 32, 64
 float8e4b15, float8e4nv, float8e4b8, float8e5, float8e5b16 = map(dtype, dtype.FP_TYPES[:5])
 float16, bfloat16, float32, float64 = map(dtype, dtype.STANDARD_FP_TYPES)
 
+# By their own names, and by those of signatures, such as "i32" and "u8".
 _BY_NAME = {each.name: each for each in list(globals().values()) if isinstance(each, dtype)}
 _BY_NAME |= {name[0] + name.partition("int")[2]: each for name, each in _BY_NAME.items() if each.is_int()}
 _BY_NAME |= {"u1": int1, "B": int1}
@@ -244,8 +249,8 @@ def in_memory(element: dtype) -> dtype:
     return int8 if element.is_bool() else element
 
 
-def checked_dtype(value: Any) -> dtype:
-    if not isinstance(value, dtype):
+def checked_dtype(value: Any, allow_void: bool = False) -> dtype:
+    if not isinstance(value, dtype) or (value.name == "void" and not allow_void):
         raise CompilationError(f"expected a type such as tl.float32, not {value}")
     return value
 
@@ -254,12 +259,7 @@ def checked_shape(shape: Any) -> tuple[int, ...]:
     if not isinstance(shape, tuple | list):
         raise CompilationError(f"a shape is a tuple of integers, not {shape}")
     for axis, length in enumerate(shape):
-        if not isinstance(length, int):
-            raise CompilationError(
-                f"shape element {axis} must be an integer known at compile time, not {length}; "
-                "annotate its variable with `tl.constexpr`"
-            )
-        if length <= 0 or length & (length - 1):
+        if static_int(length, f"shape element {axis}") <= 0 or length & (length - 1):
             raise CompilationError(f"shape element {axis} must be a power of 2, not {length}")
     if math.prod(shape) > TRITON_MAX_TENSOR_NUMEL:
         raise CompilationError(f"shape {list(shape)} exceeds the limit of {TRITON_MAX_TENSOR_NUMEL} elements")

@@ -9,9 +9,10 @@ from ..base.errors import CompilationError
 from ..ir.dialects import llvm, tt
 from .building import builder
 from .casts import to_tensor
+from .compile_time import as_tuple, static_int
 from .dtypes import int1, int64
 from .reductions import any_of, gather
-from .shapes import along, arange, static_int, stretch
+from .shapes import positions
 from .values import tensor
 
 
@@ -26,9 +27,7 @@ def assume(cond: Any) -> None:
 def _hint(name: str, attribute: str, x: Any, values: Any, check: Callable[..., tensor]) -> Any:
     if not isinstance(x, tensor):  # such as an argument that equals 1: all is known already
         return x
-    amounts = tuple(
-        static_int(each, "a hint") for each in (values if isinstance(values, tuple) else [values])
-    )
+    amounts = tuple(static_int(each, "a hint") for each in as_tuple(values))
     if len(amounts) != max(len(x.shape), 1) or min(amounts) < 1:
         raise CompilationError(f"tl.{name} takes one positive integer for each axis of {x}, not {values}")
     if x.dtype.is_floating():
@@ -42,7 +41,7 @@ def _hint(name: str, attribute: str, x: Any, values: Any, check: Callable[..., t
     source = x.handle.op
     if source is None or len(source.results) > 1 or source not in builder().ops:
         # The promise holds from here on only, and needs an op of its own to stand on.
-        original, x = x, x + 0
+        original, x = x, (x | False if x.dtype.is_bool() else x + 0)
         builder().hinted[x.handle] = original.handle
     # The analysis counts in powers of two, and a multiple of 24 is a multiple of 8.
     x.handle.op.attrs[attribute] = tuple(amount & -amount for amount in amounts)
@@ -51,14 +50,12 @@ def _hint(name: str, attribute: str, x: Any, values: Any, check: Callable[..., t
 
 def _step_from_previous(x: tensor, axis: int) -> tuple[tensor, tensor]:
     """Each element's position along `axis`, and by how much it exceeds the one before."""
-    position = stretch(along(arange(0, x.shape[axis]), axis, len(x.shape)), x.shape)
+    position = positions(x.shape, axis)
     return position, x - gather(x, position - (position > 0), axis)
 
 
 def _is_multiple(x: tensor, axis: int, amount: int, unit: int) -> tensor:
     """Of a run of consecutive values, only the first has to be a multiple."""
-    if not x.shape:
-        return x % amount == 0
     holds = x % amount == 0
     for each in range(len(x.shape)):
         holds |= _step_from_previous(x, each)[1] == unit

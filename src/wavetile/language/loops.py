@@ -6,7 +6,8 @@ import builtins
 from collections.abc import Iterator
 from typing import Any
 
-from .shapes import static_int
+from .building import check_unrolled
+from .compile_time import static_int
 
 
 class static_range:
@@ -21,7 +22,9 @@ class static_range:
         bounds = [
             static_int(each, "the bound of an unrolled loop") for each in (self.start, self.end, self.step)
         ]
-        return iter(builtins.range(*bounds))
+        for count, index in enumerate(builtins.range(*bounds)):
+            check_unrolled(count)  # `sum` and `tuple` iterate too, out of the front end's sight
+            yield index
 
 
 class range(static_range):

@@ -16,9 +16,10 @@ from ..ir.dialects import arith, llvm, scf, tt
 from ..ir.types import Tile
 from .building import builder, emit, repeat_while
 from .casts import constant, splat, to_tensor
+from .compile_time import as_tuple, static_int
 from .dtypes import int1, int32, void
 from .reductions import any_of
-from .shapes import broadcast_all, interleave, reshape, split, static_int
+from .shapes import broadcast_all, interleave, reshape, split
 from .values import tensor
 
 
@@ -31,7 +32,7 @@ def map_elementwise(scalar_fn: Any, *args: Any, pack: int = 1) -> Any:
     scalars = [tensor(Value(each.dtype.ir), each.dtype) for each in inputs]
     with builder().inside(Block(each.handle for each in scalars)) as body:
         returned = builder().call(scalar_fn, *scalars)
-        outputs = [to_tensor(each) for each in (returned if isinstance(returned, tuple) else [returned])]
+        outputs = [to_tensor(each) for each in as_tuple(returned)]
         builder().add(scf.Yield([each.handle for each in outputs]))
     shape = inputs[0].shape or (1,)
     operands = [reshape(each, shape).handle for each in inputs]

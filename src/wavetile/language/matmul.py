@@ -10,6 +10,7 @@ from ..ir.dialects import tt
 from . import dtypes
 from .building import builder, emit
 from .casts import constant, reinterpret
+from .compile_time import static_int
 from .dtypes import bfloat16, dtype, float16, float32, float64, int8, int32, uint8
 from .memory import choice
 from .shapes import reshape
@@ -54,6 +55,26 @@ def _result_type(operand: dtype, requested: dtype) -> dtype:
     return requested
 
 
+def _precision(operand: dtype, named: str | None, allow_tf32: bool | None) -> str:
+    """How fp32 is multiplied. For other types the choice is checked, and then means nothing."""
+    if named is not None and allow_tf32 is not None:
+        raise CompilationError("give `input_precision` or `allow_tf32`, not both")
+    if allow_tf32 is None:
+        allow_tf32 = builder().is_nvidia
+    named = named or builder().options.default_dot_input_precision or ""
+    precision = choice("the input precision", named.lower(), _PRECISIONS, "tf32" if allow_tf32 else "ieee")
+    return precision if operand == float32 else "ieee"
+
+
+def _imprecise_terms(given: Any, k: int) -> int:
+    """How many fp8 products may be summed in the matrix cores' narrower accumulator."""
+    if given is None:
+        return 2**30 if builder().target == "sm_90" else 0  # as in Triton: all of them, on Hopper
+    if not 0 <= static_int(given, "max_num_imprecise_acc") <= k:
+        raise CompilationError(f"max_num_imprecise_acc ({given}) must be <= K ({k}), and not negative")
+    return int(given)
+
+
 def dot(
     input: Any,
     other: Any,
@@ -75,19 +96,8 @@ def dot(
     if dtypes.float8e4b15 in (a.dtype, b.dtype):
         a, b, both_fp8 = a.to(float16), b.to(float16), False
 
-    if input_precision is not None and allow_tf32 is not None:
-        raise CompilationError("give `input_precision` or `allow_tf32`, not both")
-    default = "tf32" if (builder().is_nvidia if allow_tf32 is None else allow_tf32) else "ieee"
-    input_precision = input_precision or builder().options.default_dot_input_precision
-    precision = choice(
-        "the input precision", input_precision and input_precision.lower(), _PRECISIONS, default
-    )
-    if both_fp8 and (max_num_imprecise_acc or 0) > a.shape[-1]:
-        raise CompilationError(
-            f"max_num_imprecise_acc ({max_num_imprecise_acc}) must be <= K ({a.shape[-1]})"
-        )
-    if max_num_imprecise_acc is None:
-        max_num_imprecise_acc = 2**30 if builder().target == "sm_90" else 0
+    precision = _precision(a.dtype, input_precision, allow_tf32)
+    imprecise = _imprecise_terms(max_num_imprecise_acc, a.shape[-1]) if both_fp8 else 0
 
     shape = (*a.shape[:-1], b.shape[-1])
     element = _result_type(a.dtype, out_dtype or (acc.dtype if isinstance(acc, tensor) else float32))
@@ -95,8 +105,7 @@ def dot(
     if len(shape) > 3:
         operands = [reshape(each, math.prod(shape[:-2]), *each.shape[-2:]) for each in operands]
     a, b, c = (each.handle for each in operands)
-    precision = precision if input.dtype == float32 else "ieee"
-    return reshape(emit(tt.Dot(a, b, c, precision, max_num_imprecise_acc if both_fp8 else 0), element), shape)
+    return reshape(emit(tt.Dot(a, b, c, precision, imprecise), element), shape)
 
 
 def _scaled_operand(x: tensor, format: str, k_pack: bool, k_axis: int) -> tuple[tensor, int, int]:
@@ -107,7 +116,7 @@ def _scaled_operand(x: tensor, format: str, k_pack: bool, k_axis: int) -> tuple[
     if not k_pack and format != "e2m1":
         raise CompilationError("only e2m1 can be packed along an axis other than K")
     packing = 2 if format == "e2m1" else 1
-    k, across = x.shape[k_axis], x.shape[-3 - k_axis]
+    k, across = x.shape[k_axis], x.shape[-1 if k_axis == -2 else -2]
     return reinterpret(x, element), k * (packing if k_pack else 1), across * (1 if k_pack else packing)
 
 

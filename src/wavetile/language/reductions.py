@@ -12,14 +12,15 @@ from ..ir.dialects import tt
 from .arithmetic import maximum, minimum, where
 from .building import builder, emit, ir_type
 from .casts import to_tensor
+from .compile_time import as_tuple
 from .dtypes import checked_shape, dtype, float32, get_int_dtype, int32
 from .memory import mask_handle
-from .shapes import along, arange, checked_axis, expand_dims, ravel, stretch
+from .shapes import arange, checked_axis, expand_dims, positions, ravel
 from .values import tensor
 
 
 def _sources(input: Any) -> list[tensor]:
-    sources = [to_tensor(each) for each in (input if isinstance(input, tuple) else [input])]
+    sources = [to_tensor(each) for each in as_tuple(input)]
     if len({each.shape for each in sources}) != 1:
         raise CompilationError(f"all inputs must have the same shape, not {sources}")
     return sources
@@ -31,7 +32,7 @@ def _combiner(
     operands = [tensor(Value(each.dtype.ir), each.dtype) for each in [*sources, *sources]]
     with builder().inside(Block(each.handle for each in operands)) as block:
         returned = builder().call(combine_fn, *operands)
-        results = [to_tensor(each) for each in (returned if isinstance(returned, tuple) else [returned])]
+        results = [to_tensor(each) for each in as_tuple(returned)]
         expected = operands[: len(sources)]
         if len(results) != len(expected) or not all(
             a.handle.type is b.handle.type for a, b in zip(results, expected, strict=True)
@@ -112,8 +113,7 @@ def _with_index(x: tensor, axis: int | None, pick: Callable[..., tensor], keep_d
     if axis is None:
         index = arange(0, x.numel).reshape(x.shape)
     else:
-        axis = checked_axis(axis, len(x.shape))
-        index = stretch(along(arange(0, x.shape[axis]), axis, len(x.shape)), x.shape)
+        index = positions(x.shape, checked_axis(axis, len(x.shape)))
     return reduce((x, index), axis, combine, keep_dims)
 
 

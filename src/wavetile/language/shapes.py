@@ -10,17 +10,9 @@ from ..base.errors import CompilationError
 from ..ir.dialects import tt
 from .building import builder, emit, ir_type
 from .casts import constant, item, splat, to_tensor
+from .compile_time import as_tuple, static_int
 from .dtypes import checked_shape, dtype, int32
 from .values import tensor
-
-
-def static_int(value: Any, what: str) -> int:
-    if not isinstance(value, int):
-        raise CompilationError(
-            f"{what} must be an integer known at compile time, not {value}; "
-            "annotate its variable with `tl.constexpr`"
-        )
-    return value
 
 
 def checked_axis(axis: Any, rank: int) -> int:
@@ -31,7 +23,7 @@ def checked_axis(axis: Any, rank: int) -> int:
 
 def _listed(items: tuple[Any, ...]) -> tuple[Any, ...]:
     """Accept `f(x, 2, 4)` as well as `f(x, (2, 4))`."""
-    return tuple(items[0]) if len(items) == 1 and isinstance(items[0], tuple | list) else items
+    return as_tuple(items[0]) if len(items) == 1 else items
 
 
 def arange(start: int, end: int) -> tensor:
@@ -47,6 +39,11 @@ def arange(start: int, end: int) -> tensor:
 def along(x: tensor, axis: int, rank: int) -> tensor:
     """A vector, laid along one axis of `rank`."""
     return expand_dims(x, [other for other in range(rank) if other != axis])
+
+
+def positions(shape: tuple[int, ...], axis: int) -> tensor:
+    """A tile that holds each element's index along one axis."""
+    return stretch(along(arange(0, shape[axis]), axis, len(shape)), shape)
 
 
 def common_shape(*operands: Any) -> tuple[int, ...]:
@@ -100,7 +97,7 @@ def broadcast_to(input: Any, *dims: Any, shape: Sequence[int] = ()) -> tensor:
 
 def expand_dims(input: Any, axis: int | Sequence[int]) -> tensor:
     x = to_tensor(input)
-    given = axis if isinstance(axis, tuple | list) else [axis]
+    given = as_tuple(axis)
     axes = sorted(checked_axis(each, len(x.shape) + len(given)) for each in given)
     if len(set(axes)) < len(axes):
         raise CompilationError(f"expand_dims received duplicate axes: {axes}")
@@ -109,12 +106,14 @@ def expand_dims(input: Any, axis: int | Sequence[int]) -> tensor:
     return x
 
 
+def _is_colon(entry: Any) -> bool:
+    return isinstance(entry, slice) and all(bound is None for bound in (entry.start, entry.stop, entry.step))
+
+
 def subscript(x: tensor, index: Any) -> tensor:
     """`x[:, None]`."""
-    entries = list(index) if isinstance(index, tuple) else [index]
-    if not all(
-        each is None or each is ... or (type(each) is slice and each == slice(None)) for each in entries
-    ):
+    entries = list(as_tuple(index))
+    if not all(each is None or each is ... or _is_colon(each) for each in entries):
         raise CompilationError("a tensor can only be indexed with `:` and `None`; see tl.gather and tl.split")
     if ... in entries:
         at = entries.index(...)

@@ -14,8 +14,9 @@ from ..base.errors import CompilationError
 from . import reductions
 from .arithmetic import where
 from .casts import reinterpret
+from .compile_time import static_int
 from .dtypes import get_int_dtype
-from .shapes import arange, checked_axis, permute, reshape, static_int
+from .shapes import arange, checked_axis, permute, reshape
 from .values import tensor
 
 

@@ -12,8 +12,8 @@ from . import core, math, reductions
 from .arithmetic import maximum, minimum
 from .building import emit
 from .casts import full, to_tensor
+from .compile_time import static_int
 from .dtypes import dtype, int32
-from .shapes import static_int
 from .values import tensor
 
 

@@ -72,7 +72,7 @@ def map_handles(change: Callable[[Any], Any], value: Any) -> Any:
 
 @cache
 def _function(home: str) -> Any:
-    """The modules that build IR load on first use."""
+    """`.module:name` in this package, or `:name` of `tl`. The modules that build IR load on first use."""
     return resolve(f"{__package__}{home}")
 
 

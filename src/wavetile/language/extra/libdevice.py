@@ -88,14 +88,20 @@ __all__ = list(FUNCTIONS)
 _UNSUPPORTED = """cyl_bessel_i0 cyl_bessel_i1 double2hiint double2loint erfcinv erfcx hadd hiloint2double j0
 j1 jn lgamma mul24 norm3d norm4d normcdf normcdfinv rcp64h remainder rhadd rnorm3d rnorm4d rsqrt_rn sad tgamma
 y0 y1 yn"""
-_SYMBOL_NAMES = {"fabs": "abs", "llabs": "abs", "fast_fdividef": "fast_dividef", "powi": "pow", "pown": "pow"}
-_SYMBOL_NAMES |= {"isfinite": "finitef", "mul64hi": "mulhi"}
+# Functions whose symbols go by another name.
+_SYMBOL_NAMES = {
+    "fabs": "abs", "iabs": "abs", "llabs": "abs", "fast_fdividef": "fast_dividef", "fmaf_rn": "fma_rn",
+    "isfinite": "finitef", "mul64hi": "mulhi", "umulhi": "mulhi", "umul64hi": "mulhi", "popcount": "popc",
+    "powi": "pow", "pown": "pow",
+}  # fmt: skip
+_SYMBOL = re.compile(r"__(?:nv|ocml|ockl|triton_hip)_(\w+?)(?:_[fu](?:16|32|64))?")
 
 
 def by_symbol(symbol: str) -> Function:
     """The function for a symbol such as `__nv_tanhf`, `__nv_fdiv_rn` or `__ocml_tanh_f32`."""
-    if match := re.fullmatch(r"(?:__nv_|__ocml_|__triton_hip_)(\w+?)(?:_f(?:16|32|64))?", symbol):
+    if match := _SYMBOL.fullmatch(symbol):
         name = match[1]
+        # A letter or two, after the name or before it, may say what type it takes.
         for stem in (name, re.sub(r"(f|d|ll)$", "", name), re.sub(r"^[fd](?=\w+_rn$)", "", name)):
             if found := FUNCTIONS.get(_SYMBOL_NAMES.get(stem, stem)):
                 return found

@@ -50,6 +50,8 @@ def fdim(x: tensor, y: tensor) -> tensor:
 
 def ldexp(x: Any, n: Any) -> tensor:
     x = to_tensor(x)
+    if not x.dtype.is_floating():
+        raise CompilationError(f"ldexp takes floats, not {x.dtype}; cast with `.to`")
     return with_exponent(x.to(float64 if x.dtype == float64 else float32), to_tensor(n).to(int32)).to(x.dtype)
 
 
@@ -68,7 +70,7 @@ def nextafter(x: Any, y: Any) -> tensor:
     x, y = unify(x, y)
     bits = bits_of(x)
     stepped = reinterpret(where((x < y) == (x > 0), bits + 1, bits - 1), x.dtype)
-    tiny = copysign(reinterpret(bits & 0 | 1, x.dtype), y)
+    tiny = copysign(reinterpret((bits & 0) | 1, x.dtype), y)
     return where(isnan(x) | isnan(y), NAN, where(x == y, y, where(x == 0, tiny, stepped)))
 
 
@@ -84,7 +86,7 @@ def fmod(x: tensor, y: tensor) -> tensor:
         left = fma(-trunc(div_rn(rest, multiple)), multiple, rest)
         return [where(rest < divisor, rest, where(left < 0, left + multiple, left))]
 
-    if builder().elementwise_only:
+    if builder().elementwise_only:  # no way to ask if all are done, so take the most steps that any needs
         for _ in range(2 * x.dtype.exponent_bias // width + 3):
             (rest,) = step(rest)
     else:
@@ -122,7 +124,7 @@ def brev(x: Any) -> tensor:
     width = x.dtype.int_bitwidth
     bits = x.to(get_int_dtype(width, signed=False))
     for shift in (1 << level for level in range(width.bit_length() - 1)):
-        lower_halves = (2**width - 1) // (2**shift + 1)
+        lower_halves = (2**width - 1) // (2**shift + 1)  # 0x5555..., 0x3333..., 0x0F0F... and so on
         bits = (bits & lower_halves) << shift | (bits >> shift) & lower_halves
     return bits.to(x.dtype)
 
@@ -136,8 +138,14 @@ def mulhi(x: Any, y: Any) -> tensor:
 def byte_perm(x: Any, y: Any, selector: Any) -> tensor:
     """Each of the selector's four lowest nibbles picks one of the eight bytes of `x` and `y`."""
     low, high, selector = (_word(each).to(uint32).to(uint64) for each in (x, y, selector))
-    picks = [((high << 32 | low) >> (selector >> 4 * i & 7) * 8 & 0xFF) << 8 * i for i in range(4)]
-    return (picks[0] | picks[1] | picks[2] | picks[3]).to(int32)
+
+    def pick(place: int) -> tensor:
+        eight_bytes = (high << 32) | low
+        chosen = (selector >> (4 * place)) & 7
+        return ((eight_bytes >> (chosen * 8)) & 0xFF) << (8 * place)
+
+    first, second, third, fourth = map(pick, range(4))
+    return (first | second | third | fourth).to(int32)
 
 
 def llround(x: Any) -> tensor:

@@ -175,7 +175,7 @@ def pow(x: tensor, y: tensor) -> tensor:
 @real_function
 def cbrt(x: tensor) -> tensor:
     mantissa, exponent = decompose(abs(x))
-    third = (exponent + 3000) // 3 - 1000
+    third = (exponent + 3000) // 3 - 1000  # made positive, so that the division rounds down
     cube = scaled(mantissa, exponent - 3 * third)
     root = native.exp2(native.log2(cube.to(float32)) * (1 / 3)).to(x.dtype)
     for _ in range(x.dtype.itemsize // 4):  # each of Newton's steps doubles the good digits

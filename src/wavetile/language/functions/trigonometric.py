@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 from functools import cache
-from typing import Any
 
 from ..arithmetic import maximum, minimum, where
 from ..casts import constant
@@ -20,18 +19,22 @@ from .coefficients import ATAN, COS, SIN, TWO_OVER_PI
 from .floats import INF, NAN, PI, bits_of, nearest_integer, polynomial, times, two_words
 from .native import abs, copysign, div_rn, fma, real_function, rint, sqrt_rn, umulhi
 
+_KNOWN_BITS = TWO_OVER_PI.bit_length()  # after the point
+
 
 def _window(exponent: tensor, mantissa_width: int, bias: int) -> list[tensor]:
     """Three words of 2/pi, for numbers between 2^exponent and twice that."""
     width = exponent.dtype.int_bitwidth
-    starts = (bias + 1) // width
+    starts = (bias + 1) // width  # how many words the window may start in
+    # Two bits of the product, the quadrant, lie before its point.
     ends = [(word + 1) * width - 2 - mantissa_width for word in range(starts + 3)]
-    words = [constant((TWO_OVER_PI >> 1280 - end) % 2**width, exponent.dtype) for end in ends]
+    words = [constant((TWO_OVER_PI >> (_KNOWN_BITS - end)) % 2**width, exponent.dtype) for end in ends]
     while starts := starts // 2:  # a barrel shifter, by whole words
-        skip = exponent & starts * width != 0
+        skip = (exponent & (starts * width)) != 0
         words = [where(skip, later, word) for word, later in zip(words, words[starts:], strict=False)]
-    shift = exponent & width - 1
-    return [words[i] << shift | words[i + 1] >> 1 >> (width - 1 - shift) for i in range(3)]
+    shift = exponent & (width - 1)
+    # The next word is shifted in two steps, since a shift by its whole width is undefined.
+    return [(words[i] << shift) | ((words[i + 1] >> 1) >> (width - 1 - shift)) for i in range(3)]
 
 
 def _reduce(x: tensor) -> tuple[tensor, tensor]:
@@ -44,7 +47,7 @@ def _factors() -> list[tuple[float, float, float]]:
     """From which size on an fp32 angle takes which part of 2/pi, in two words."""
     factors, start = [], 0
     while start < 128:
-        part = Fraction(TWO_OVER_PI, 2**1280) % Fraction(2) ** (25 - start)
+        part = Fraction(TWO_OVER_PI, 2**_KNOWN_BITS) % Fraction(2) ** (25 - start)
         high = float(part) if float(part) < part else math.nextafter(part, 0)
         factors.append((2.0**start, high, float(part - Fraction(high))))
         # The product must stay where `nearest_integer` works, and the low word's share of it must be small.
@@ -67,16 +70,17 @@ def _reduce_in_integers(x: tensor) -> tuple[tensor, tensor]:
     element, size = x.dtype, abs(x)
     width, stored = element.primitive_bitwidth, element.fp_mantissa_width
     bits = bits_of(size, signed=False)
-    mantissa = bits & (1 << stored) - 1 | 1 << stored
+    mantissa = (bits & ((1 << stored) - 1)) | (1 << stored)
     first, second, third = _window((bits >> stored) - element.exponent_bias, stored, element.exponent_bias)
+    # The upper two words of the product, modulo 4. `low < middle` is the carry.
     middle = mantissa * second
     low = middle + umulhi(mantissa, third)
     high = mantissa * first + umulhi(mantissa, second) + (low < middle)
     # Round to the nearest quadrant, and read both words of what is left as signed.
     signed = get_int_dtype(width, signed=True)
-    high += low >> width - 1
-    quadrant = (high + (1 << width - 3)) >> width - 2
-    rest = (high - (quadrant << width - 2)).to(signed).to(element)
+    high += low >> (width - 1)
+    quadrant = (high + (1 << (width - 3))) >> (width - 2)
+    rest = (high - (quadrant << (width - 2))).to(signed).to(element)
     r = times(fma(low.to(signed).to(element), 2.0**-width, rest), PI / 2 ** (width - 1))
     r, n = where(size < INF, where(x < 0, -r, r), NAN), quadrant.to(int32)
     return where(size < 1, x, r), where(size < 1, 0, where(x < 0, -n, n))
@@ -152,7 +156,8 @@ def cospi(x: tensor) -> tensor:
     return _sine(*_reduce_half_turns(x), 1)
 
 
-def _short_of(angle: Any, x: tensor) -> tensor:
+def _short_of(angle: Fraction, x: tensor) -> tensor:
+    """`angle - x`, free of the angle's own rounding."""
     high, low = two_words(angle, x.dtype)
     return high - (x - low)
 
