@@ -20,6 +20,6 @@ compiled = add[(triton.cdiv(n, 1024),)](x, y, out, n, BLOCK=1024)
 
 np.testing.assert_array_equal(out, x + y)
 print(f"Added {n} numbers on an emulated {compiled.target}. The instructions that moved them:")
-print(
-    *(line for line in compiled.asm["amdgcn"].splitlines() if "_load_" in line or "_store_" in line), sep="\n"
-)
+for line in compiled.asm["amdgcn"].splitlines():
+    if "_load_" in line or "_store_" in line:
+        print(line)

@@ -60,8 +60,8 @@ def main():
     lines = [
         '"""Polynomials by float width, highest power first. Written by tools/fit_polynomials.py."""',
         "",
+        "# fmt: off",
     ]
-    lines.append("# fmt: off")
     for name, meaning, function, intervals, slack in FITS:
         lines.append(f"{name} = {{  # {meaning}")
         for bits, precision, interval in ((32, 24, intervals[0]), (64, 53, intervals[-1])):

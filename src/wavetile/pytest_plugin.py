@@ -36,6 +36,5 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_report_header(config: pytest.Config) -> str | None:
     if not _wanted(config.option):
         return None
-    return (
-        f"wavetile: CPU tensors run on an emulated {settings.target()}" + ", sanitised" * settings.sanitize()
-    )
+    sanitised = ", sanitised" if settings.sanitize() else ""
+    return f"wavetile: CPU tensors run on an emulated {settings.target()}{sanitised}"

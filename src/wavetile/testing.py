@@ -28,6 +28,8 @@ _SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
 
 
 def _summary(times: list[float], quantiles: Sequence[float] | None, return_mode: str) -> Any:
+    if return_mode not in _SUMMARIES:
+        raise ValueError(f"return_mode must be one of {', '.join(_SUMMARIES)}, not {return_mode!r}")
     if quantiles is None:
         return _SUMMARIES[return_mode](times)
     import numpy as np
@@ -39,6 +41,19 @@ def _summary(times: list[float], quantiles: Sequence[float] | None, return_mode:
 def _without_gradients(tensors: Sequence[Any] | None) -> None:
     for tensor in tensors or ():
         tensor.grad = None
+
+
+def _host_times(
+    fn: Callable[[], Any], milliseconds: float, grad_to_none: Sequence[Any] | None
+) -> list[float]:
+    times: list[float] = []
+    deadline = time.perf_counter() + milliseconds / 1e3
+    while not times or time.perf_counter() < deadline:
+        _without_gradients(grad_to_none)
+        started = time.perf_counter()
+        fn()
+        times.append((time.perf_counter() - started) * 1e3)
+    return times
 
 
 def _gpu_times(fn: Callable[[], Any], count: int, before: Callable[[], Any]) -> list[float]:
@@ -64,13 +79,7 @@ def do_bench(
     """Milliseconds for a call of `fn` on cold caches, from calls for about `rep` ms after `warmup` ms."""
     fn()
     if not devices.default().is_gpu:
-        times: list[float] = []
-        while not times or sum(times) < rep:
-            _without_gradients(grad_to_none)
-            started = time.perf_counter()
-            fn()
-            times.append((time.perf_counter() - started) * 1e3)
-        return _summary(times, quantiles, return_mode)
+        return _summary(_host_times(fn, rep, grad_to_none), quantiles, return_mode)
 
     flush = runtime.driver.active.get_empty_cache_for_benchmark()
 
@@ -117,7 +126,9 @@ def assert_close(x: Any, y: Any, atol: Any = None, rtol: Any = None, err_msg: st
     import numpy as np
 
     def tolerance(given: Any, default: float) -> float:
-        return default if given is None else given(x.dtype) if callable(given) else given
+        if given is None:
+            return default
+        return given(x.dtype) if callable(given) else given
 
     actual, expected = (
         np.asarray(value.detach().cpu().double() if hasattr(value, "detach") else value, np.float64)
@@ -162,22 +173,27 @@ class Mark:
         print_data: bool = False,
         save_path: str = "",
         return_df: bool = False,
+        *,
+        diff_col: bool = False,
+        save_precision: int = 6,
         **kwargs: Any,
     ) -> Any:
-        """Only plots need matplotlib, and only `return_df` needs pandas."""
-        kwargs = {name: value for name, value in kwargs.items() if name not in ("diff_col", "save_precision")}
-        single = isinstance(self.benchmarks, Benchmark)
+        """Only `show_plots` needs matplotlib, and only `return_df` needs pandas.
+
+        `diff_col` and `save_precision` are Triton's, and change nothing here.
+        """
+        benchmarks = [self.benchmarks] if isinstance(self.benchmarks, Benchmark) else self.benchmarks
         frames = []
-        for bench in [self.benchmarks] if isinstance(self.benchmarks, Benchmark) else self.benchmarks:
-            header, rows = (
-                [*bench.x_names, *bench.line_names],
-                [self._row(bench, x, kwargs) for x in bench.x_vals],
-            )
+        for bench in benchmarks:
+            header = [*bench.x_names, *bench.line_names]
+            rows = [self._row(bench, x, kwargs) for x in bench.x_vals]
             if print_data:
                 _print_table(bench.plot_name, header, rows)
             if save_path:
                 Path(save_path).mkdir(parents=True, exist_ok=True)
-                with open(Path(save_path, f"{bench.plot_name}.csv"), "w", newline="") as file:
+                with open(
+                    Path(save_path, f"{bench.plot_name}.csv"), "w", encoding="utf-8", newline=""
+                ) as file:
                     csv.writer(file).writerows([header, *rows])
             if show_plots:
                 _plot(bench, rows, save_path)
@@ -185,7 +201,9 @@ class Mark:
                 import pandas
 
                 frames.append(pandas.DataFrame(rows, columns=header))
-        return (frames[0] if single else frames) if return_df else None
+        if not return_df:
+            return None
+        return frames[0] if isinstance(self.benchmarks, Benchmark) else frames
 
     def _row(self, bench: Benchmark, x: Any, kwargs: dict[str, Any]) -> list[Any]:
         point = list(x) if isinstance(x, list | tuple) else [x] * len(bench.x_names)

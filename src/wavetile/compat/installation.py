@@ -46,6 +46,7 @@ class Installation:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         # An import is told why a part is missing. A library that only asks whether it exists is told no.
+        # Two frames up is whoever called importlib's loop over the finders.
         if name in REFUSALS and sys._getframe(2).f_globals["__name__"] != "importlib.util":
             raise ModuleNotFoundError(f"No module named {name!r}: {REFUSALS[name]}")
         if name in FACADES or _alias(name):

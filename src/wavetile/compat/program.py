@@ -31,10 +31,9 @@ def _inherited() -> Iterator[None]:
     """Give child processes a `triton` that installs us. `multiprocessing` passes on `sys.path` instead."""
     folder = str(Path(__file__).with_name("path"))
     sys.path.insert(1, folder)
+    search_path = os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))
     try:
-        with _environment(
-            {"PYTHONPATH": os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))}
-        ):
+        with _environment({"PYTHONPATH": search_path}):
             yield
     finally:
         if folder in sys.path:
@@ -60,10 +59,9 @@ def run_program(script: str | None, module: str | None, args: Sequence[str]) -> 
     argv, path = sys.argv, list(sys.path)
     sys.argv = [script or "-m", *args]
     try:
-        # Python put our own folder first; the program's belongs there.
-        sys.path[: not sys.flags.safe_path] = [
-            os.path.dirname(os.path.realpath(script)) if script else os.getcwd()
-        ]
+        if not sys.flags.safe_path:
+            del sys.path[0]  # Python put our own folder first; the program's belongs there
+        sys.path.insert(0, os.path.dirname(os.path.realpath(script)) if script else os.getcwd())
         if script:
             runpy.run_path(os.path.abspath(script), run_name="__main__")
         else:
