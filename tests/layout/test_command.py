@@ -13,6 +13,7 @@ COLUMNS = (
     "#ttg.blocked<{sizePerThread = [1, 1], threadsPerWarp = [64, 1], warpsPerCTA = [1, 1], order = [0, 1]}>"
 )
 PLAIN = "#ttg.swizzled_shared<{vec = 1, perPhase = 1, maxPhase = 1, order = [1, 0]}>"
+NO_AXES = "#ttg.nvmma_shared<{swizzlingByteWidth = 32, transposed = false, elementBitWidth = 16, rank = 0}>"
 ODD = "tile_distribution_encoding<sequence<>, tuple<sequence<3, 2>>, tuple<sequence<1>>, tuple<sequence<0>>, "
 ODD += "sequence<1>, sequence<1>>"
 
@@ -25,7 +26,7 @@ def run(*args, status=0):
 
 def test_tritons_flags_give_tritons_table(tmp_path):
     file = tmp_path / "k.mlir"
-    file.write_bytes(f"\ufeff// é\r\n#rows = {ROWS}\r\n#shared = {PLAIN}\r\n".encode())
+    file.write_bytes(f"\ufeff// é\r\n#rows = {ROWS}\r\n#shared = {PLAIN}\r\n".encode() + b"// \xe9")
     lines = run("-i", file, "-alias-names=rows", "-t", "tensor<8x16xf16>").splitlines()
     assert lines[0] == f"Print layout attribute: #rows = {ROWS}"
     assert lines[1].startswith("[[ T0:0,  T0:1,  T1:0,")
@@ -81,6 +82,10 @@ def test_layouts_draw_themselves_in_notebooks():
         (["-l", "42", "-t", "tensor<8x8xf16>"], 1, "error"),
         (["-l", ODD, "--as", "linear"], 1, "powers of two"),
         (["-l", PLAIN, "-t", "tensor<8x8xf16>", "--to", PLAIN], 1, "in registers"),
+        (["-l", ROWS, "-t=tensor<8x8xi100>", "--to", PLAIN], 1, "not 100 bits"),
+        (["-l", ROWS, "-t", "tensor<8x8xf16>", "--to", PLAIN.replace("[1, 0]", "[0]")], 1, "rank 1 does not"),
+        (["-l", NO_AXES, "-t", "tensor<8x8xf16>"], 1, "at least 1"),
+        (["-l", "int M = 3; int M = 2 * N;" + ODD.replace("3", "M")], 1, "'M' is set to '2 * N' and to '3'"),
     ],
 )
 def test_mistakes_are_explained(args, status, reason):

@@ -9,6 +9,7 @@ from typing import Any, TextIO
 import click
 from rich.console import Console
 
+from ..base import settings
 from ..base.errors import WavetileError
 from ..explain.pictures import COLOR_KEYS, Drawable, Grid, banks_svg, layout_svg, layout_text
 from ..ir.parser import parse_aliases, parse_encoding, parse_type
@@ -16,7 +17,6 @@ from ..ir.type_text import encoding_text
 from ..ir.types import Tile, byte_size, f32
 from ..layout import (
     GFX942_BANKS,
-    GFX950_BANKS,
     NVIDIA_BANKS,
     Banks,
     Encoding,
@@ -28,23 +28,23 @@ from ..layout import (
     SharedLinear,
     TileDistribution,
     access,
+    gf2,
     hardware_view,
     plan_conversion,
     tensor_view,
 )
+from ..targets import get_target
+from .llvm_flags import SOURCE_FILE, LlvmCommand
 
-BANKS = {"gfx942": GFX942_BANKS, "gfx950": GFX950_BANKS, "sm_90": NVIDIA_BANKS, "sm_80": NVIDIA_BANKS}
 CK_MARK = "tile_distribution_encoding"
 MOST_CELLS = 1 << 22  # of a table or a picture
 
 Recipe = Encoding | SharedEncoding | TileDistribution
 
 
-@click.command("layout")
+@click.command("layout", cls=LlvmCommand)
 @click.option("-l", "text", metavar="LAYOUT", help=f"A layout: '#ttg.blocked<...>' or '{CK_MARK}<...>'.")
-@click.option(
-    "-i", "file", type=click.File(encoding="utf-8-sig"), help="A file of IR or of C++ with layouts in it."
-)
+@click.option("-i", "file", type=SOURCE_FILE, help="A file of IR or of C++ with layouts in it.")
 @click.option("-alias-names", "--alias-names", metavar="A,B", help="The file's aliases to show [all].")
 @click.option(
     "-t", "tensor", metavar="TYPE", help="The tile, such as 'tensor<16x16xf16>'. CK layouts need none."
@@ -59,7 +59,9 @@ Recipe = Encoding | SharedEncoding | TileDistribution
 @click.option(
     "--to", metavar="LAYOUT", help="Give the cost of converting to this layout, or of accessing it."
 )
-@click.option("--target", type=click.Choice(list(BANKS)), help="Whose banks to use [by the number of lanes].")
+@click.option(
+    "--target", type=click.Choice(settings.TARGETS), help="Whose banks to use [by the number of lanes]."
+)
 def command(
     text: str | None,
     file: TextIO | None,
@@ -85,10 +87,10 @@ def command(
         element = tile.element if tile else f32
         for name, recipe in recipes:
             layout = _laid_over(recipe, tile.shape if tile else None)
-            banks = BANKS[target] if target else _banks_for(layout)
+            banks = get_target(target).banks if target else _banks_for(layout)
             if to:
                 other = _laid_over(_parse(to), layout.shape)
-                click.echo(_cost(layout, other, element.bits, banks, form), output)
+                click.echo(_cost(layout, other, element, banks, form), output)
             elif form in ("linear", "ck"):
                 click.echo(_translated(layout, form), output)
             elif _cells(layout) > MOST_CELLS:
@@ -98,15 +100,18 @@ def command(
             elif form == "svg":
                 click.echo(layout_svg(layout, color_by, byte_size(element), banks.count), output)
             elif form == "picture":
-                console = Console(file=output, soft_wrap=True)
-                grid = Grid.of(layout, color_by, byte_size(element), banks.count)
-                colored = console.color_system is not None and not console.no_color
-                console.print(layout_text(grid, console.width, colored), end="")
+                _draw(Grid.of(layout, color_by, byte_size(element), banks.count), output)
             else:
                 click.echo(f"Print layout attribute: {name}{_spelling(recipe)}", output)
                 click.echo((hardware_view if use_hw_view else tensor_view)(layout), output, nl=False)
     except ValueError as error:
         raise WavetileError(str(error)) from None
+
+
+def _draw(grid: Grid, output: TextIO) -> None:
+    console = Console(file=output, soft_wrap=True)
+    colored = console.color_system is not None and not console.no_color
+    console.print(layout_text(grid, console.width, colored), end="")
 
 
 def _parse(text: str) -> Any:
@@ -122,8 +127,8 @@ def _recipes(text: str | None, file: TextIO | None, alias_names: str | None) -> 
     if file and CK_MARK in (source := file.read()):
         yield "", TileDistribution.parse(source)
     elif file:
-        aliases = {name.lstrip("#"): value for name, value in parse_aliases(source, file.name).items()}
-        aliases = {name: value for name, value in aliases.items() if isinstance(value, Recipe)}
+        defined = parse_aliases(source, file.name)
+        aliases = {name: value for name, value in defined.items() if isinstance(value, Recipe)}
         if not aliases:
             raise ValueError(f"{file.name} defines no layout")
         for name in alias_names.replace("#", "").split(",") if alias_names else aliases:
@@ -157,7 +162,8 @@ def _linear(layout: Drawable) -> Layout | SharedLayout:
 
 
 def _banks_for(layout: Drawable) -> Banks:
-    return NVIDIA_BANKS if isinstance(layout, Layout) and len(layout.lane) == 5 else GFX942_BANKS
+    is_nvidia = isinstance(layout, Layout) and 1 << len(layout.lane) == NVIDIA_BANKS.warp_size
+    return NVIDIA_BANKS if is_nvidia else GFX942_BANKS
 
 
 def _translated(layout: Drawable, form: str) -> str:
@@ -169,27 +175,30 @@ def _translated(layout: Drawable, form: str) -> str:
     return _spelling(PaddedShared.of(linear) if linear.padding else SharedLinear.of(linear))
 
 
-def _cost(first: Drawable, second: Drawable, bits: int, banks: Banks, form: str) -> str:
+def _cost(first: Drawable, second: Drawable, element: Any, banks: Banks, form: str) -> str:
     """What it takes to move a tile from one layout to the other."""
+    if not gf2.is_power_of_two(element.bits):
+        raise ValueError(f"only elements whose size is a power of two can be moved, not {element.bits} bits")
     match _linear(first), _linear(second):
         case Layout() as src, Layout() as dst:
-            if (len(src.lane), len(src.warp)) != (len(dst.lane), len(dst.warp)):
-                old, new = (
-                    f"{1 << len(side.warp)} warps of {1 << len(side.lane)} lanes" for side in (src, dst)
-                )
-                raise ValueError(f"one layout is for {old}, and the other for {new}")
+            if _threads(src) != _threads(dst):
+                raise ValueError(f"one layout is for {_threads(src)}, and the other for {_threads(dst)}")
             if form != "table":
                 raise click.UsageError(f"a conversion cannot be shown --as {form}")
-            plan = plan_conversion(src, dst, bits, banks)
-            return (
-                "the layouts are equal"
-                if src is dst
-                else f"{plan.description} (cost {plan.cost}, {banks.name})"
-            )
+            if src is dst:
+                return "the layouts are equal"
+            plan = plan_conversion(src, dst, element.bits, banks)
+            return f"{plan.description} (cost {plan.cost}, {banks.name})"
         case (Layout() as layout, SharedLayout() as shared) | (SharedLayout() as shared, Layout() as layout):
-            moves, write = access(layout, shared, bits), shared is second
+            if layout.shape != shared.shape:
+                raise ValueError(f"a layout of rank {shared.rank} does not fit a tile of rank {layout.rank}")
+            moves, write = access(layout, shared, element.bits), shared is second
             if form == "svg":
                 count = banks.phases(moves.width, write).banks
                 return banks_svg(moves.lane_addresses(), moves.width, count, moves.phase_lanes(banks, write))
             return f"{moves.describe(banks, write)} ({banks.name})"
     raise ValueError("one of the two layouts has to be in registers")
+
+
+def _threads(layout: Layout) -> str:
+    return f"{1 << len(layout.warp)} warps of {1 << len(layout.lane)} lanes"

@@ -13,12 +13,13 @@ from ..ir import Module, to_text, verify
 from ..ir.parser import read
 from ..ir.scanner import MAX_CHARACTERS, check_length, remember_source
 from .expectations import unmet
+from .llvm_flags import SOURCE_FILE, LlvmCommand
 from .opt_passes import PASSES, Step, parse_step
 
 SEPARATOR = "// -----"
 
 
-class _MlirFlags(click.Command):
+class _MlirFlags(LlvmCommand):
     """Flags take one dash or two, and passes run in the order given, which click cannot express."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -46,7 +47,7 @@ def _list_passes(ctx: click.Context, _: Any, wanted: bool) -> None:
 
 
 @click.command("opt", cls=_MlirFlags, options_metavar="[OPTIONS] [--PASS[=OPTIONS]]...")
-@click.argument("file", type=click.File(encoding="utf-8-sig", errors="replace"), default="-")
+@click.argument("file", type=SOURCE_FILE, default="-")
 @click.option("-o", "output", type=click.File("w", encoding="utf-8"), default="-", help="Write here.")
 @click.option(
     "--list-passes", is_flag=True, expose_value=False, callback=_list_passes, help="List the passes."
@@ -76,7 +77,7 @@ def command(
     printed, failed = [], False
     for line, part in split(text) if split_input_file else [(1, text)]:
         module, errors = read(part, name, line, allow_unregistered_dialect)
-        if line == 1:
+        if line == 1:  # reading has just taken the first part for the whole file
             remember_source(text, name)
         try:
             if module is not None:

@@ -17,7 +17,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, fields
 from itertools import product
 from math import prod
 from operator import index
@@ -61,21 +61,20 @@ class TileDistribution(Displayed):
         y_minors: Iterable[int],
     ) -> None:
         given: tuple[Any, ...] = r_lengths, h_lengths, p_majors, p_minors, y_majors, y_minors
-        for name, value, nested in zip(self.__annotations__, given, _NESTED, strict=True):
+        for field, value, nested in zip(fields(TileDistribution), given, _NESTED, strict=True):
             try:
                 value = tuple(tuple(map(index, row)) for row in value) if nested else tuple(map(index, value))
             except TypeError:
                 kind = "sequences of integers" if nested else "integers"
-                raise ValueError(f"{name} must be a sequence of {kind}, not {value!r}") from None
-            object.__setattr__(self, name, value)
+                raise ValueError(f"{field.name} must be a sequence of {kind}, not {value!r}") from None
+            object.__setattr__(self, field.name, value)
         self._check()
 
     def _check(self) -> None:
         if not self.h_lengths or min(sum(self._lengths, ()), default=1) < 1:
             raise ValueError("a distribution needs at least one axis, and lengths of at least 1")
-        if [*map(len, self.p_majors)] != [*map(len, self.p_minors)] or len(self.y_majors) != len(
-            self.y_minors
-        ):
+        majors, minors = (*self.p_majors, self.y_majors), (*self.p_minors, self.y_minors)
+        if list(map(len, majors)) != list(map(len, minors)):
             raise ValueError("every major needs one minor")
         if 0 in self.y_majors:
             raise ValueError("a Y cannot be an R factor (major 0): only threads make copies")
@@ -140,9 +139,8 @@ class TileDistribution(Displayed):
         return tuple(tuple(self._length(f) for f in held if f[0] == axis + 1) for axis in range(self.ndim_x))
 
     def summary(self) -> Summary:
-        ndim_y, ndim_p = (
-            sum(length > 1 for length in lengths) for lengths in (self.y_lengths, self.p_lengths)
-        )
+        ndim_y = sum(length > 1 for length in self.y_lengths)
+        ndim_p = sum(length > 1 for length in self.p_lengths)
         return Summary(self.ndim_x, ndim_y, ndim_p, self.ndim_r, tuple((extent,) for extent in self.shape))
 
     def element(self, p: Sequence[int], y: Sequence[int]) -> Index:
@@ -182,7 +180,8 @@ class TileDistribution(Displayed):
                 result += [step * bit for bit in gf2.bits(self._length((major, minor)) - 1)]
             return result
 
-        warp, lane = [[], [], *self._p_factors][-2:]
+        lane = self._p_factors[-1] if self.ndim_p else []
+        warp = self._p_factors[0] if self.ndim_p == 2 else []
         return Layout(self.shape, bases(self._y_factors), bases(lane), bases(warp))
 
     @staticmethod
@@ -191,34 +190,35 @@ class TileDistribution(Displayed):
         layout = layout.compact()
         if sorted(filter(None, layout.reg + layout.thread)) != gf2.bits(layout.elements - 1):
             raise ValueError("a distribution cannot express a layout that XORs coordinates together")
-        groups = [_runs(layout, bases) for bases in (layout.warp, layout.lane, layout.reg)]
-        lengths: list[list[int]] = [[] for _ in range(layout.rank + 1)]
-        names: dict[tuple[int, int], Factor] = {}
-        runs = [(run, (g, i)) for g, group in enumerate(groups) for i, run in enumerate(group)]
-        for (first, length), place in sorted(runs, key=lambda run: -run[0][0]):
-            major = layout.axis_of(first) + 1 if first else 0
-            names[place] = major, len(lengths[major])
-            lengths[major].append(length)
-        majors, minors = (
-            [[names[g, i][part] for i in range(len(group))] for g, group in enumerate(groups)]
-            for part in (0, 1)
+        warp, lane, reg = (_runs(layout, bases) for bases in (layout.warp, layout.lane, layout.reg))
+        lengths: list[list[int]] = [[] for _ in range(layout.rank + 1)]  # R, then each axis's H
+        majors, minors = {}, {}
+        for run in sorted(warp + lane + reg, key=lambda run: -run.first):  # slowest first
+            majors[run] = layout.axis_of(run.first) + 1 if run.first else 0
+            minors[run] = len(lengths[majors[run]])
+            lengths[majors[run]].append(run.length)
+        return TileDistribution(
+            r_lengths=lengths[0],
+            h_lengths=[row or [1] for row in lengths[1:]],
+            p_majors=[[majors[run] for run in runs] for runs in (warp, lane)],
+            p_minors=[[minors[run] for run in runs] for runs in (warp, lane)],
+            y_majors=[majors[run] for run in reg],
+            y_minors=[minors[run] for run in reg],
         )
-        h_lengths = [row or [1] for row in lengths[1:]]
-        return TileDistribution(lengths[0], h_lengths, majors[:2], minors[:2], majors[2], minors[2])
 
     @staticmethod
     def parse(text: str) -> TileDistribution:
         """Read the first `tile_distribution_encoding<...>` in a piece of C++.
 
-        Lengths are literal numbers, or names that the same text sets to one.
+        Lengths are literal numbers, or names that the same text sets to a single literal number.
         """
         text = re.sub(r"//.*|(?s:/\*.*?\*/)|\bck_tile\s*::", " ", text)
         if not (start := re.search(r"\btile_distribution_encoding\s*<", text)):
             raise ValueError("found no tile_distribution_encoding<...>")
-        constants = dict(re.findall(r"(\w+)\s*=\s*([0-9]+)\s*;", text))
+        settings = re.findall(r"\b(\w+)\s*=(?!=)([^;=]*);", text)
         lists: list[list[Any]] = [[]]  # those still open, outermost first
         for match in re.finditer(r"(?:sequence|tuple)\s*<|\w+|[^\s,]", text[start.end() :]):
-            token = constants.get(match[0], match[0])
+            token = _literal(match[0], settings)
             if token == ">" and len(lists) == 1:
                 if len(lists[0]) != 6:
                     raise ValueError(f"tile_distribution_encoding takes 6 parameters, not {len(lists[0])}")
@@ -242,12 +242,20 @@ class TileDistribution(Displayed):
 
         parameters = (
             f"tuple<{', '.join(map(sequence, value))}>" if nested else sequence(value)
-            for value, nested in zip(vars(self).values(), _NESTED, strict=True)
+            for value, nested in zip(astuple(self), _NESTED, strict=True)
         )
         return f"tile_distribution_encoding<{', '.join(parameters)}>"
 
 
 _NESTED = (False, True, True, True, False, False)  # which of the six parameters are lists of lists
+
+
+def _literal(token: str, settings: list[tuple[str, str]]) -> str:
+    """The number that `token` is set to, if any. C++'s scopes are not followed, so two are an error."""
+    values = sorted({value.strip() for name, value in settings if name == token})
+    if len(values) > 1:
+        raise ValueError(f"'{token}' is set to {' and to '.join(map(repr, values))}; keep only one")
+    return values[0] if values and values[0].isdecimal() else token
 
 
 def _check_index(name: str, coordinates: Sequence[int], lengths: Index) -> None:
@@ -257,13 +265,19 @@ def _check_index(name: str, coordinates: Sequence[int], lengths: Index) -> None:
         raise ValueError(f"{name} is {tuple(coordinates)}, which is outside the lengths {lengths}")
 
 
-def _runs(layout: Layout, bases: Bases) -> list[tuple[int, int]]:
-    """Bases that keep doubling along one axis make one factor: its first basis and length, slowest first."""
-    runs: list[tuple[int, int]] = []
+@dataclass(eq=False)  # two runs of copies look alike, and are still two factors
+class _Run:
+    first: int  # its lowest basis; 0 for copies
+    length: int = 2
+
+
+def _runs(layout: Layout, bases: Bases) -> list[_Run]:
+    """Bases that keep doubling along one axis make one factor. The slowest comes first."""
+    runs: list[_Run] = []
     for basis in bases:
-        first, length = runs[-1] if runs else (-1, 1)
-        if basis == first * length and (not basis or layout.axis_of(basis) == layout.axis_of(first)):
-            runs[-1] = first, 2 * length
+        doubles = runs and basis == runs[-1].first * runs[-1].length
+        if doubles and (not basis or layout.axis_of(basis) == layout.axis_of(runs[-1].first)):
+            runs[-1].length *= 2
         else:
-            runs.append((basis, 2))
+            runs.append(_Run(basis))
     return runs[::-1]

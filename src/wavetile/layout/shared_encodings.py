@@ -127,6 +127,8 @@ class NvmmaShared(SharedEncoding):
             raise ValueError("swizzlingByteWidth must be 0, 32, 64, or 128")
         if self.element_bits not in (8, 16, 32, 64):
             raise ValueError("elementBitWidth must be 8, 16, 32, or 64")
+        if self.rank < 1:
+            raise ValueError("rank must be at least 1")
 
     def box(self, shape: Sequence[int]) -> Shape:
         """The part of a buffer that one bulk copy fills."""
