@@ -94,3 +94,20 @@ def test_compile_emits_each_stage(target, stage, mark, tmp_path):
 def test_compile_cannot_go_backwards():
     result = wavetile("compile", SAMPLES / "layouts.mlir", "--target", "gfx942", "--emit", "ttir")
     assert result.exit_code == 2 and "not to ttir" in result.stderr
+
+
+@pytest.mark.parametrize("flag", ["--num-warps=3", "--num-warps=0", "--num-stages=-1"])
+def test_a_bad_count_is_wrong_usage(flag):
+    result = wavetile("compile", SAMPLES / "tiles.mlir", flag)
+    assert result.exit_code == 2 and flag.partition("=")[0] in result.stderr
+
+
+def test_a_short_flag_may_have_an_equals_sign(tmp_path):
+    assert wavetile("opt", f"-o={tmp_path / 'out'}", input=GOOD).exit_code == 0
+    assert "arith.subi" in (tmp_path / "out").read_text()
+
+
+def test_constants_are_gathered_in_the_first_block_of_several():
+    result = wavetile("opt", SAMPLES / "tiles.mlir", "--test-gpu-subgroup-reduce-lowering")
+    assert result.exit_code == 0, result.stderr
+    assert "-> i32 {\n    %c2_i32 = arith.constant" in result.stdout

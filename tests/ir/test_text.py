@@ -50,6 +50,26 @@ def test_the_way_a_file_was_saved_changes_nothing():
     assert ir.to_text(ir.parse(saved)) == text
 
 
+@pytest.mark.parametrize("path", sorted(SAMPLES.iterdir()), ids=lambda path: path.stem)
+def test_comments_change_nothing(path):
+    text = path.read_text()
+    module, errors = read(text.replace("\n", " // %a = b {c} 8xui32\n"), "", allow_unregistered=True)
+    assert not errors, errors[0]
+    assert ir.to_text(module) == text
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "%0 = arith.select %arg0, %arg0, %arg0 : vector<2xi1>, vector<2xi1>",
+        "%cst = arith.constant 0xFFFFFFFF : f32",
+        "%cst = arith.constant dense<[0x7C01, 0x7E00]> : tensor<2xf16>",
+    ],
+)
+def test_a_line_prints_as_it_is_written(line):
+    assert line in ir.to_text(ir.parse(f"tt.func @f(%arg0: vector<2xi1>) {{\n{line}\ntt.return\n}}"))
+
+
 def test_attributes_are_plain_values():
     function = sample("tiles").kernel
     assert function.arg_attrs[0] == {"tt.divisibility": 16}
@@ -62,9 +82,12 @@ def test_attributes_are_plain_values():
 
 
 @pytest.mark.parametrize(("element", "kind"), [("si32", "max"), ("ui32", "umax")])
-def test_a_descriptor_keeps_its_sign_where_it_matters(element, kind):
-    desc = f"!tt.tensordesc<8x{element}>"
-    module = ir.parse(f"""tt.func @f(%d: {desc}, %i: i32, %v: tensor<8xi32>) {{
+@pytest.mark.parametrize("desc", ["!tt.tensordesc<8xELEMENT>", "!tt.tensordesc<!block>", "!desc"])
+def test_a_descriptor_keeps_its_sign_where_it_matters(element, kind, desc):
+    desc = desc.replace("ELEMENT", element)
+    module = ir.parse(f"""!block = tensor<8x{element}>
+    !desc = !tt.tensordesc<!block>
+    tt.func @f(%d: {desc}, %i: i32, %v: tensor<8xi32>) {{
       tt.descriptor_reduce max, %d[%i], %v : {desc}, tensor<8xi32>
       tt.return
     }}""")

@@ -104,6 +104,9 @@ def calling(name, callee, times=1):
         ),
         ("tt.func @kernel() {\ncf.br ^again\n^again:\ncf.br ^again\n}", "jumps backwards"),
         ("tt.func @kernel(%x: i32) {\n%0 = llvm.add %x, %x : i32\ntt.return\n}", "is not tile IR"),
+        ("tt.func @kernel(%x: tensor<4xi32>) { tt.return }", "argument 0 is a tensor"),
+        ("tt.func @kernel(%x: i32 {tt.divisibility = 0}) { tt.return }", "a positive integer"),
+        ('tt.func @kernel(%x: i32 {tt.divisibility = "16"}) { tt.return }', "a positive integer"),
         (
             "tt.func @kernel(%p: !tt.ptr<i32, 4>, %x: i32) {\n"
             "%0 = tt.atomic_rmw add, relaxed, gpu, %p, %x : (!tt.ptr<i32, 4>, i32) -> i32\ntt.return\n}",

@@ -9,7 +9,7 @@ from typing import TypeVar
 from ..base.errors import Location
 from .core import Block, Op, Value
 from .dialects import arith
-from .types import Float, Type
+from .types import Type
 
 AnOp = TypeVar("AnOp", bound=Op)
 
@@ -32,7 +32,7 @@ class Builder:
 
     def constant(self, value: float, type: Type) -> Value:
         """A scalar, or a tile full of it."""
-        return self(arith.Constant(float(value) if isinstance(type.scalar, Float) else value, type=type))
+        return self(arith.filled(value, type))
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[Block]:

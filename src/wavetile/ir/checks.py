@@ -85,6 +85,10 @@ def have_types(op: Op, values: Sequence[Value], expected: Sequence[Type], role: 
         has_type(op, value, type, f"{role} {number}")
 
 
+def is_block_pointer(type: Type) -> bool:
+    return isinstance(type, Pointer) and isinstance(type.pointee, Tile)
+
+
 def is_mask(op: Op, mask: Value | None, like: Value) -> None:
     has_type(op, mask, like.type.with_element(i1), "its mask")
 
@@ -131,6 +135,11 @@ def ends_in(op: Op, block: Block, terminator: type[Op]) -> Any:
     if not block.ops or not isinstance(block.terminator, terminator):
         raise op.error(f"has a region that does not end in '{terminator.name}'")
     return block.terminator
+
+
+def defined_by(op: Op) -> list[Value]:
+    """Its results, and the arguments of its regions."""
+    return [*op.results, *(arg for block in op.blocks for arg in block.args)]
 
 
 def types_of(values: Sequence[Value]) -> list[Type]:

@@ -11,6 +11,16 @@ import math
 from .types import Float
 
 
+class UnusualNaN(float):
+    """A NaN with a sign or a payload, which a float's arithmetic and conversions would not keep."""
+
+    bits: int
+    type: Float
+
+    def __repr__(self) -> str:
+        return f"nan({self.bits:#x})"
+
+
 def _bias(type: Float) -> int:
     return (1 << type.exponent_bits - 1) - (0 if type.name.endswith("UZ") else 1)
 
@@ -26,6 +36,8 @@ def _first_special(type: Float) -> int:
 def to_bits(value: float, type: Float) -> int:
     """The nearest number, with ties to even. What is too large becomes infinity, or NaN if there is none."""
     special, width = _first_special(type), type.mantissa_bits
+    if isinstance(value, UnusualNaN) and value.type is type:
+        return value.bits
     if math.isnan(value):
         return special if "FN" in type.name else special | 1 << width - 1
     if math.isinf(value):
@@ -48,6 +60,16 @@ def from_bits(bits: int, type: Float) -> float:
         exponent = max(size >> width, 1)
         value = math.ldexp(size - (exponent - 1 << width), exponent - _bias(type) - width)
     return -value if sign else value
+
+
+def exactly(bits: int, type: Float) -> float:
+    """Like `from_bits`, but `to_bits` gives the same bits back, even those of a NaN."""
+    value = from_bits(bits, type)
+    if to_bits(value, type) == bits:
+        return value
+    nan = UnusualNaN(value)
+    nan.bits, nan.type = bits, type
+    return nan
 
 
 def rounded(value: float, type: Float) -> float:

@@ -19,7 +19,10 @@ from .type_parser import TypeParser
 from .type_text import type_text
 from .types import MemDesc, TensorDesc, Type
 
-_VALUE = re.compile(r"(%(?:[0-9]+|[A-Za-z_$.-][A-Za-z0-9_$.-]*))(?:#([0-9]{1,9}))?")
+_NAME = r"%(?:[0-9]+|[A-Za-z_$.-][A-Za-z0-9_$.-]*)"
+_VALUE = re.compile(rf"({_NAME})(?:#([0-9]{{1,9}}))?")
+_RESULT = rf"{_NAME}\s*(?::\s*[0-9]+\s*)?"
+_RESULTS = re.compile(rf"{_RESULT}(?:,\s*{_RESULT})*+=")  # `%a, %b:2 =`
 _LABEL = re.compile(r"\^[A-Za-z0-9_$.-]+")
 _ARITH_FLAGS = re.compile(r"(overflow|fastmath)(<[a-z_, ]*>)|(?:nneg|exact)\b")
 _CACHE_POLICY = re.compile(
@@ -168,7 +171,7 @@ class OpParser(TypeParser):
 
     def at_operand(self) -> bool:
         """Whether a value comes next that is not a result of the next op."""
-        return self.at("%") and not re.compile(r"[^={}\n]*=").match(self.text, self.position)
+        return self.at("%") and not _RESULTS.match(self.text, self.position)
 
     def _read_parts(self, draft: Draft, parts: Sequence[Part]) -> None:
         groups: list[Group] = []  # a run of them may come in any order

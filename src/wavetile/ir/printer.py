@@ -13,7 +13,7 @@ from .dialects import amdgpu, arith, builtin, cf, gpu, llvm, scf, tt
 from .spelling import NEWEST, OLDER_SYNTAX, Spelling, spelled
 from .syntax import AttrDict, Field, Group, Part, TypeOf, fields_of, template
 from .type_text import TypeWriter, identifier, quoted
-from .types import Index, Int, Tile, i1, i32
+from .types import Index, Int, Tile, Vector, i1, i32
 
 _UNFIT_FOR_NAME = re.compile(r"[^A-Za-z0-9_]|^(?=[0-9])")
 
@@ -304,7 +304,7 @@ def _llvm_constant(p: _Printer, op: llvm.Constant, start: str) -> str:
 
 
 def _select(p: _Printer, op: arith.Select, start: str) -> str:
-    typed = [op.condition, op.result] if isinstance(op.condition.type, Tile) else op.results
+    typed = [op.condition, op.result] if isinstance(op.condition.type, Tile | Vector) else op.results
     return f"{start}arith.select {p.values(op.operands)}{p.attrs(op.attrs)} : {p.types(typed)}"
 
 

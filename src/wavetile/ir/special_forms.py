@@ -15,7 +15,6 @@ from .types import Index, Tile, Vector
 Reader = Callable[[OpParser, str, int], Op]  # the parser, the op's name, and where it starts
 READERS: dict[str, Reader] = {}
 
-_UNSIGNED_BLOCK = re.compile(r"!tt\.tensordesc<(?:tensor<)?(?:[0-9]+x)+ui")
 _FUNCTIONS: dict[str, Any] = {"tt.func": tt.Func, "gpu.func": gpu.Func, "llvm.func": llvm.Func}
 ONLY_SPECIAL = {*_FUNCTIONS, "cf.br", "cf.cond_br", "cf.graph"}  # their fields are not MLIR's
 
@@ -245,7 +244,8 @@ def _dpp(p: OpParser, name: str, start: int) -> Op:
 
 @reads("tt.descriptor_reduce")
 def _descriptor_reduce(p: OpParser, name: str, start: int) -> Op:
+    """The one op that takes the sign of its integers from their type."""
     op: Any = p.templated(tt.DescriptorReduce, start)
-    if op.kind in ("min", "max") and _UNSIGNED_BLOCK.search(p.text, start, p.position):
+    if op.kind in ("min", "max") and p.is_unsigned_since(start):
         op.kind = "u" + op.kind
     return op

@@ -39,6 +39,7 @@ MAX_RANK = 32
 _SIGIL = re.compile(r"([#!])([A-Za-z_0-9$.]+)")
 _EXTENT = re.compile(r"([0-9]{1,12})\s*x")
 _INT_TYPE = re.compile(r"[su]?i([1-9][0-9]{0,2})")
+_UNSIGNED = re.compile(r"[x=]\s*ui[0-9]+\b")
 _NUMBER = re.compile(r"true|false|-?(?:0x[0-9A-Fa-f]{1,40}|[0-9]{1,400}(?:\.[0-9]*(?:[eE][-+]?[0-9]+)?)?)")
 _SIMPLE_TENSOR = re.compile(r"tensor<(?:[^<>/]|<[^<>/]*>)*>")
 _BRACKETED = re.compile(r'->|[<>]|"(?:[^"\\\n]|\\.)*"|[ !#-;=?-~]')  # one piece, in printable ASCII
@@ -51,6 +52,7 @@ class _Alias(NamedTuple):
     value: Any
     length: int  # written out in full
     depth: int
+    is_unsigned: bool
 
 
 class TypeParser(Scanner):
@@ -88,7 +90,8 @@ class TypeParser(Scanner):
         value = self.type() if name[0] == "!" else self.attribute()
         with self.checking(start):
             check_fit(value)
-        self.aliases[name] = _Alias(value, self.position - start + self._expanded - before, self.deepest)
+        length = self.position - start + self._expanded - before
+        self.aliases[name] = _Alias(value, length, self.deepest, self.is_unsigned_since(start))
 
     def _use_alias(self, name: str, start: int) -> Any:
         if (alias := self.aliases.get(name)) is None:
@@ -98,6 +101,12 @@ class TypeParser(Scanner):
             raise self.error(f"aliases may expand to at most {MAX_CHARACTERS >> 18} MiB", start)
         with self.nested(alias.depth):
             return alias.value
+
+    def is_unsigned_since(self, start: int) -> bool:
+        """Whether the text from `start` has a block of `ui32` or its like. Our types forget the sign."""
+        text = re.sub(r"//.*", "", self.text[start : self.position])
+        aliases = (self.aliases.get(sigil + name) for sigil, name in _SIGIL.findall(text))
+        return bool(_UNSIGNED.search(text)) or any(alias and alias.is_unsigned for alias in aliases)
 
     # Types.
 
@@ -338,7 +347,7 @@ class TypeParser(Scanner):
             if "x" not in text:
                 return floats.rounded(float(text), type)
             if 0 <= int(text, 16) < 1 << type.bits:
-                return floats.from_bits(int(text, 16), type)
+                return floats.exactly(int(text, 16), type)
         elif isinstance(type, Int | Index) and "." not in text:
             value, half = int(text, 16 if "x" in text else 10), 1 << type.bits - 1
             if -half <= value < 2 * half:

@@ -14,9 +14,9 @@ from typing import Any
 
 from ..base.errors import CompilationError
 from ..layout import Encoding, SharedEncoding
-from .checks import agree, has_results, require
+from .checks import agree, defined_by, has_results, is_block_pointer, require
 from .core import Block, Op, Value
-from .dialects import arith, cf
+from .dialects import arith, cf, tt
 from .syntax import fields_of
 from .type_text import type_text
 from .types import Float, Index, Int, MemDesc, Pointer, TensorDesc, Tile, Type, Vector, i1
@@ -44,7 +44,7 @@ def check_type(type: Type) -> None:
     """Raise `ValueError` if a type makes no sense, wherever it is used."""
     match type:
         case Tile(shape, element, encoding) | MemDesc(shape, element, encoding):
-            if not isinstance(element, Int | Float | Index | Pointer) or _is_block_pointer(element):
+            if not isinstance(element, Int | Float | Index | Pointer) or is_block_pointer(element):
                 raise ValueError(f"elements must be numbers or pointers, not {type_text(element)}")
             if math.prod(extent or 1 for extent in getattr(type, "alloc_shape", shape)) > MAX_ELEMENTS:
                 raise ValueError(f"a tensor may have at most {MAX_ELEMENTS} elements")
@@ -56,10 +56,6 @@ def check_type(type: Type) -> None:
             raise ValueError("a descriptor's block must be a tensor")
         case Vector(length, element) if not (0 < length <= 1024 and hasattr(element, "bits")):
             raise ValueError("a vector holds from 1 to 1024 scalars")
-
-
-def _is_block_pointer(type: Type) -> bool:
-    return isinstance(type, Pointer) and isinstance(type.pointee, Tile)
 
 
 def check_fit(type: Type) -> None:
@@ -104,7 +100,7 @@ class _Verifier:
         try:
             self.fields(op)
             self.results(op)
-            for value in (*op.results, *(arg for block in op.blocks for arg in block.args)):
+            for value in defined_by(op):
                 if isinstance(value.type, Tile) or value.op is None:
                     check_fit(value.type)
             op.verify()
@@ -218,7 +214,7 @@ def _check_elementwise(op: Op) -> None:
     values = [*op.results, *op.operands]
     if type(op) is arith.Select and not isinstance(op.condition.type, Tile | Vector):
         values.remove(op.condition)
-    if any(_is_block_pointer(value.type) for value in values):
+    if isinstance(op, tt.Load | tt.Store) and is_block_pointer(op.ptr.type):
         return
     for first, other in pairwise(value.type for value in values):
         if not agree(first.with_element(i1), other.with_element(i1)):

@@ -6,7 +6,8 @@ Triton's dumps hold ops that only steer its own back end, and a few that are oth
 from __future__ import annotations
 
 from ..base.context import Context
-from ..ir import Module, Op, Value
+from ..ir import Module, Op, floats
+from ..ir.checks import defined_by, require
 from ..ir.dialects import amdg, arith, gpu, llvm, rocdl, tt, ttg, ub
 from ..ir.rewrite import Replacement, Rules
 from ..ir.types import Float, Index, Int, MemDesc, Pointer, TensorDesc, Tile, Token, Type, i64
@@ -15,9 +16,11 @@ from ..layout import gf2
 MAX_ELEMENTS = 1 << 20  # in a tile, as in Triton
 
 _DIALECTS = ("tt", "ttg", "ttng", "amdg", "wt", "arith", "math", "scf", "ub")
-_ALSO = (gpu.Barrier, llvm.Assume, rocdl.Hint)
+_OTHER_TILE_OPS = (gpu.Barrier, llvm.Assume, rocdl.Hint)
 _DESCRIPTOR_ACCESSES = (tt.DescriptorLoad, tt.DescriptorStore, tt.DescriptorReduce)
 _INT_BITS = (1, 8, 16, 32, 64)
+_CONSTANT_MEMORY = 4
+_GLOBAL_MEMORY = (0, 1, _CONSTANT_MEMORY)  # the address spaces that a pointer may have
 
 _rules = Rules()
 
@@ -31,27 +34,30 @@ def adopt(module: Module, context: Context) -> None:
         if any(isinstance(arg.type, MemDesc | Token) for arg in function.body.args):
             raise function.error("takes shared memory or a token as an argument, which cannot be compiled")
         for op in function.walk():
-            if op.name.partition(".")[0] not in _DIALECTS and not isinstance(op, _ALSO):
-                raise op.error("is not tile IR, so it cannot be compiled")
-            if isinstance(op, tt.DescriptorReduce) and op.kind in ("inc", "dec"):
-                raise op.error(f"cannot be compiled with the kind {op.kind!r}")
-            if (
-                isinstance(op, tt.Store | tt.AtomicRMW | tt.AtomicCAS)
-                and op.operands[0].type.scalar.space == 4
-            ):
-                raise op.error("writes to constant memory")
-            for value in _defined(op):
-                _check_type(op, value.type)
+            _check_op(op)
             if laid_out:
                 _check_laid_out(op, module, context)
         _rules.apply(function)
 
 
+def check_parameters(kernel: tt.Func) -> None:
+    """A launch has to be able to pass each argument, and to hold it to what the signature promises."""
+    for number, (arg, attrs) in enumerate(zip(kernel.body.args, kernel.arg_attrs, strict=True)):
+        if isinstance(arg.type, Tile):
+            raise kernel.error(f"cannot be a kernel, because its argument {number} is a tensor")
+        divisor = attrs.get("tt.divisibility", 1)
+        if not isinstance(divisor, int) or divisor < 1:
+            raise kernel.error(f"needs the tt.divisibility of its argument {number} to be a positive integer")
+
+
+def _tiles(module: Module) -> list[tuple[Op, Tile]]:
+    """The type of every tile, with the op that defines it."""
+    return [(op, each.type) for op in module.walk() for each in defined_by(op) if isinstance(each.type, Tile)]
+
+
 def has_layouts(module: Module) -> bool:
     """Whether the tiles have layouts. Either all do, or none."""
-    tiles = [
-        (op, value.type) for op in module.walk() for value in _defined(op) if isinstance(value.type, Tile)
-    ]
+    tiles = _tiles(module)
     bare = [op for op, tile in tiles if tile.encoding is None]
     if len(bare) == len(tiles):
         return False
@@ -63,10 +69,20 @@ def has_layouts(module: Module) -> bool:
 
 
 def require_layouts(module: Module) -> None:
-    if not has_layouts(module):
-        for op in module.walk():
-            if any(isinstance(value.type, Tile) for value in _defined(op)):
-                raise op.error("has a tensor without a layout, but this pass works on layouts")
+    if not has_layouts(module) and (tiles := _tiles(module)):
+        first, _ = tiles[0]
+        raise first.error("has a tensor without a layout, but this pass works on layouts")
+
+
+def _check_op(op: Op) -> None:
+    is_tile_op = op.name.partition(".")[0] in _DIALECTS or isinstance(op, _OTHER_TILE_OPS)
+    require(op, is_tile_op, "is not tile IR, so it cannot be compiled")
+    if isinstance(op, tt.DescriptorReduce) and op.kind in ("inc", "dec"):
+        raise op.error(f"cannot be compiled with the kind {op.kind!r}")
+    if isinstance(op, tt.Store | tt.AtomicRMW | tt.AtomicCAS):
+        require(op, op.ptr.type.scalar.space != _CONSTANT_MEMORY, "writes to constant memory")
+    for value in defined_by(op):
+        _check_type(op, value.type)
 
 
 def _check_laid_out(op: Op, module: Module, context: Context) -> None:
@@ -83,10 +99,6 @@ def _check_laid_out(op: Op, module: Module, context: Context) -> None:
             raise op.error("would have to move elements between threads")
 
 
-def _defined(op: Op) -> list[Value]:
-    return [*op.results, *(arg for block in op.blocks for arg in block.args)]
-
-
 def _check_type(op: Op, type: Type) -> None:
     if isinstance(type, Tile | MemDesc):
         if type.size > MAX_ELEMENTS:
@@ -99,8 +111,8 @@ def _check_type(op: Op, type: Type) -> None:
     elif isinstance(type, TensorDesc):
         _check_type(op, type.block)
     elif isinstance(type, Pointer):
-        if isinstance(type.pointee, Tile) or type.space not in (0, 1, 4):
-            raise op.error("has a block pointer, or one outside global memory, which cannot be compiled")
+        require(op, not isinstance(type.pointee, Tile), "has a block pointer, which cannot be compiled here")
+        require(op, type.space in _GLOBAL_MEMORY, "points outside global memory, which cannot be compiled")
         _check_type(op, type.pointee)
     elif not (isinstance(type, Float | Index | Token) or (isinstance(type, Int) and type.bits in _INT_BITS)):
         raise op.error("has a type that tile IR does not have, so it cannot be compiled")
@@ -137,8 +149,18 @@ def divide(op: tt.ApproxDivF) -> Op:
     return arith.DivF(op.lhs, op.rhs)
 
 
-def _filled(number: int, type: Type) -> Value:
-    return arith.Constant(float(number) if isinstance(type.scalar, Float) else number, type=type).result
+@_rules.rule(arith.Constant)
+def keep_nan_bits(op: arith.Constant) -> Replacement:
+    """Triton folds the bitcast of a constant. To our passes all NaNs are one, so it is unfolded again."""
+    type, is_list = op.result.type, isinstance(op.value, tuple)
+    numbers = op.value if is_list else [op.value]
+    if not any(isinstance(number, floats.UnusualNaN) for number in numbers):
+        return None
+    width = type.scalar.bits
+    patterns = (floats.to_bits(number, type.scalar) for number in numbers)
+    signed = tuple(bits - (1 << width) if bits >> width - 1 else bits for bits in patterns)
+    integers = arith.Constant(signed if is_list else signed[0], type=type.with_element(Int(width)))
+    return tt.Bitcast(integers.result, type=type)
 
 
 @_rules.rule(ub.Poison)
@@ -147,18 +169,19 @@ def zero(op: ub.Poison) -> Replacement:
     if isinstance(type, MemDesc | TensorDesc | Token):
         return None
     if isinstance(type.scalar, Pointer):
-        return tt.IntToPtr(_filled(0, type.with_element(i64)), type=type)
-    return _filled(0, type)
+        return tt.IntToPtr(arith.filled(0, type.with_element(i64)).result, type=type)
+    return arith.filled(0, type)
 
 
 @_rules.rule(arith.CeilDivSI, arith.CeilDivUI)
 def round_up(op: arith.Binary) -> Op:
     """Add one if the division was inexact, and for signed numbers, if the true quotient is positive."""
-    x, y, zero = op.lhs, op.rhs, _filled(0, op.result.type)
+    x, y = op.lhs, op.rhs
+    zero, one = (arith.filled(number, op.result.type).result for number in (0, 1))
     signed = isinstance(op, arith.CeilDivSI)
     rest = (arith.RemSI if signed else arith.RemUI)(x, y).result
     up = arith.CmpI("ne", rest, zero).result
     if signed:
         up = arith.AndI(up, arith.CmpI("sge", arith.XOrI(rest, y).result, zero).result).result
     quotient = (arith.DivSI if signed else arith.DivUI)(x, y).result
-    return arith.AddI(quotient, arith.Select(up, _filled(1, op.result.type), zero).result)
+    return arith.AddI(quotient, arith.Select(up, one, zero).result)

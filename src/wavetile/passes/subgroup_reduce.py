@@ -12,10 +12,11 @@ moves adjacent lanes for free, within rows of 16; rows are then joined by broadc
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..ir import Block, Builder, Op, Value
-from ..ir.dialects import amdgpu, arith, gpu, rocdl, vector
+from ..ir.dialects import amdgpu, arith, cf, gpu, llvm, rocdl, tt, vector
+from ..ir.rewrite import replace_uses
 from ..ir.types import Float, Int, Type, Vector, i32
 
 Values = TypeVar("Values")
@@ -65,57 +66,64 @@ def butterfly(
     return values
 
 
+class _Means(NamedTuple):
+    """What an expansion may use. With neither shuffles nor DPP, it only splits vectors."""
+
+    shuffle_lanes: int = 0  # the size of a subgroup for shuffles; 0 forbids them
+    shuffles_wide: bool = False  # whether a shuffle may move more than 32 bits
+    dpp_chip: str | None = None
+    dpp_lanes: int = 64
+
+
 def expand(op: gpu.SubgroupReduce, subgroup_size: int, chip: str | None) -> tuple[list[Op], Value]:
     """The ops that stand for `op`, and its result. `chip`, such as "gfx942", allows DPP."""
-    expansion = _Expansion(op, subgroup_size, chip, dpp_lanes=subgroup_size, shuffles_wide=True)
+    means = _Means(subgroup_size, shuffles_wide=True, dpp_chip=chip, dpp_lanes=subgroup_size)
+    expansion = _Expansion(op, means)
     return expansion.b.ops, expansion.reduce(op.src)
 
 
 def lower_subgroup_reductions(root: Op, to_shuffles: bool, chip: str | None = None) -> None:
     """As MLIR's test pass does it: for 32 lanes with shuffles or 64 with DPP, and 32 bits in a shuffle."""
+    means = _Means(shuffle_lanes=32, dpp_chip=chip) if to_shuffles else _Means()
+    replaced: dict[Value, Value] = {}
 
-    def visit(block: Block, replaced: dict[Value, Value], constants: dict[Any, Op] | None) -> None:
+    def visit(block: Block) -> None:
         old, block.ops = block.ops, []
         for op in old:
             op.remap(replaced)
-            new = [op]
             if isinstance(op, gpu.SubgroupReduce):
-                expansion = _Expansion(op, 32 if to_shuffles else 0, chip if to_shuffles else None, 64, False)
-                new, result = expansion.b.ops, expansion.reduce(op.src)
-                replaced[op.result] = result
-            for each in new:
-                place(each, block, replaced, constants)
-            if op.results and op.result in replaced:  # a constant may have been merged since
-                replaced[op.result] = replaced.get(replaced[op.result], replaced[op.result])
-
-    def place(op: Op, block: Block, replaced: dict[Value, Value], constants: dict[Any, Op] | None) -> None:
-        """Constants are merged, and go to the top of their function."""
-        op.remap(replaced)
-        if isinstance(op, arith.Constant) and constants is not None:
-            replaced[op.result] = constants.setdefault((op.result.type, repr(op.value)), op).result
-            return
-        block.ops.append(op)
-        for inner in op.blocks:
-            own: dict[Any, Op] | None = {} if hasattr(op, "arg_attrs") else constants
-            visit(inner, replaced, own)
-            if own is not None and own is not constants:
-                inner.ops[:0] = reversed(own.values())
+                expansion = _Expansion(op, means)
+                replaced[op.result] = expansion.reduce(op.src)
+                block.ops += expansion.b.ops
+            else:
+                block.ops.append(op)
+                for inner in op.blocks:
+                    visit(inner)
 
     for block in root.blocks:
-        visit(block, {}, None)
+        visit(block)
+    for function in [op for op in root.walk() if isinstance(op, tt.Func | gpu.Func | llvm.Func)]:
+        _gather_constants(function.body)
+
+
+def _gather_constants(body: Block) -> None:
+    """Merge a function's equal constants and put them at its top, as MLIR's rewriter does."""
+    distinct: dict[tuple[Type, str], Op] = {}
+    merged: dict[Value, Value] = {}
+    for op in body.walk():
+        if isinstance(op, arith.Constant):
+            merged[op.result] = distinct.setdefault((op.result.type, repr(op.value)), op).result
+    for block in [body, *(block for op in body.walk() for block in op.blocks)]:
+        block.ops = [op for op in block.ops if not isinstance(op, arith.Constant)]
+    entry = body.ops[0].nodes[0] if body.ops and isinstance(body.ops[0], cf.Graph) else body
+    entry.ops[:0] = reversed(distinct.values())
+    replace_uses(body, merged)
 
 
 class _Expansion:
-    """With `lanes` 0, vectors are split but nothing becomes a shuffle."""
-
-    def __init__(
-        self, op: gpu.SubgroupReduce, lanes: int, chip: str | None, dpp_lanes: int, shuffles_wide: bool
-    ) -> None:
+    def __init__(self, op: gpu.SubgroupReduce, means: _Means) -> None:
         self.op = op
-        self.lanes = lanes
-        self.chip = chip
-        self.dpp_lanes = dpp_lanes
-        self.shuffles_wide = shuffles_wide
+        self.means = means
         self.b = Builder(loc=op.loc)
 
     def reduce(self, value: Value) -> Value:
@@ -128,9 +136,9 @@ class _Expansion:
             chunk = SHUFFLE_BITS // type.element.bits
             if type.length > chunk:
                 return self.in_chunks(value, chunk)
-        if self.chip and op.cluster_stride == 1 and not isinstance(type, Vector):
+        if self.means.dpp_chip and op.cluster_stride == 1 and not isinstance(type, Vector):
             return self.by_dpp(value)
-        if self.lanes and (type.bits <= SHUFFLE_BITS or self.shuffles_wide):
+        if self.means.shuffle_lanes and (type.bits <= SHUFFLE_BITS or self.means.shuffles_wide):
             return self.by_shuffles(value)
         return b(gpu.SubgroupReduce(op.kind, value, op.uniform, op.cluster_size, op.cluster_stride))
 
@@ -165,7 +173,7 @@ class _Expansion:
         if padded:
             zeros = b.constant(0, Vector(SHUFFLE_BITS // type.element.bits, type.element))
             value = b(vector.InsertSlice(value, zeros, (0,)))
-        size = self.cluster_size(self.lanes)
+        size = self.cluster_size(self.means.shuffle_lanes)
         value = butterfly(value, self.combine, self.shuffle, size, self.op.cluster_stride)
         return b(vector.ExtractSlice(value, (0,), (type.length,))) if padded else value
 
@@ -173,7 +181,8 @@ class _Expansion:
         b, type = self.b, value.type
 
         def move(word: Value) -> Value:
-            return b(gpu.Shuffle("xor", word, b.constant(mask, i32), b.constant(self.lanes, i32)))
+            offset, width = b.constant(mask, i32), b.constant(self.means.shuffle_lanes, i32)
+            return b(gpu.Shuffle("xor", word, offset, width))
 
         def bitcast(value: Value, to: Type) -> Value:
             return value if value.type is to else b(arith.Bitcast(value, type=to))
@@ -187,7 +196,7 @@ class _Expansion:
         return bitcast(b(arith.TruncI(move(word), type=Int(type.bits))), type)
 
     def by_dpp(self, value: Value) -> Value:
-        b, size = self.b, self.cluster_size(self.dpp_lanes)
+        b, size = self.b, self.cluster_size(self.means.dpp_lanes)
 
         def lane(value: Value, number: int) -> Value:
             return b(rocdl.ReadLane(value, b.constant(number, i32)))
@@ -196,7 +205,7 @@ class _Expansion:
             value = self.combine(value, b(amdgpu.Dpp(value, value, kind, permutation, bound_ctrl=True)))
         if size <= 16:
             return value
-        if not str(self.chip).startswith("gfx9"):  # RDNA has no broadcasts, but can exchange rows
+        if not str(self.means.dpp_chip).startswith("gfx9"):  # RDNA has no broadcasts, but can exchange rows
             last = b.constant(-1, i32)
             value = self.combine(value, b(rocdl.PermLaneX16(value, value, last, last, True, False)))
             return value if size == 32 else self.combine(lane(value, 31), lane(value, 63))

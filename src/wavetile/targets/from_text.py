@@ -6,8 +6,9 @@ from ..base.context import Context
 from ..ir import Module
 from ..ir.dialects import tt
 from ..lower import lower
-from ..passes.adopt import adopt, require_layouts
+from ..passes.adopt import adopt, check_parameters, require_layouts
 from ..passes.allocate_shared import allocate_shared
+from ..passes.expand_block_pointers import expand_block_pointers
 from ..passes.expand_laid_out import expand_laid_out
 from ..passes.inline import inline
 from ..passes.place_barriers import place_barriers
@@ -22,7 +23,8 @@ def make_kernel(module: Module, target: str) -> None:
     context = Context(get_target(target))
     run_passes([Pass(structure_control_flow), Pass(inline)], module, context)
     module.body.ops = [module.kernel]
-    run_passes([Pass(adopt)], module, context)
+    run_passes([Pass(expand_block_pointers), Pass(adopt)], module, context)
+    check_parameters(module.kernel)
 
 
 def make_functions(module: Module, context: Context) -> None:

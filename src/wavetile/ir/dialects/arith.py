@@ -23,6 +23,11 @@ class Constant(Op):
         verify_constant(self)
 
 
+def filled(number: float, type: Type) -> Constant:
+    """A scalar, or a tile or vector full of it. An int will do for a float."""
+    return Constant(float(number) if isinstance(type.scalar, Float) else number, type=type)
+
+
 def verify_constant(op: Any) -> None:
     has_results(op, 1)
     type = op.result.type
