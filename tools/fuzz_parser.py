@@ -140,23 +140,23 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--compile", metavar="TARGET")
     args = parser.parse_args()
-    texts, folder = [file.read_text() for file in args.files], Path(tempfile.mkdtemp(prefix="fuzz-parser-"))
+    texts = [file.read_text("utf-8-sig") for file in args.files]
+    folder = Path(tempfile.mkdtemp(prefix="fuzz-parser-"))
     os.environ["WAVETILE_CACHE_DIR"] = str(folder / "cache")
     outcomes, places = Counter(), set()
     for seed in range(args.seed, args.seed + args.cases):
         rng = random.Random(seed)
         text = random_text(rng, texts)
-        (folder / "latest.mlir").write_text(text)  # in case the process dies
+        (folder / "latest.mlir").write_text(text, "utf-8")  # in case the process dies
         try:
             outcomes[check(text, args.compile)] += 1
         except Exception as error:
             outcomes["FAILED"] += 1
             frame = traceback.extract_tb(error.__traceback__)[-1]
-            if (
-                place := (frame.filename, frame.lineno, re.sub(r"[\W\d]", "", str(error))[:40])
-            ) not in places:
+            place = frame.filename, frame.lineno, re.sub(r"[\W\d]", "", str(error))[:40]
+            if place not in places:  # keep one case of each kind of failure
                 places.add(place)
-                (path := folder / f"{seed}.mlir").write_text(text)
+                (path := folder / f"{seed}.mlir").write_text(text, "utf-8")
                 print(f"{path}: {Path(frame.filename).name}:{frame.lineno}: {error!r:.300}", flush=True)
     print(dict(outcomes))
     raise SystemExit(bool(places))

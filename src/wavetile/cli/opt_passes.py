@@ -94,7 +94,10 @@ def _allocate(module: Module, context: Context, given: Settings) -> None:
     allocate_shared(module, context)
 
 
-@offer("tritonamdgpu-convert-buffer-ops", options=(*_TARGET_OPTIONS[1:], "analyze-small-tensor-ofst"))
+@offer(
+    "tritonamdgpu-convert-buffer-ops",
+    options=("gfx-arch", "arch-generation-name", "analyze-small-tensor-ofst"),
+)
 def _convert_buffer_ops(module: Module, context: Context, given: Settings) -> None:
     """Turn loads, stores and atomics into buffer ops, where that is provably right."""
     from ..targets.amd.convert_buffer_ops import convert_buffer_ops

@@ -60,4 +60,7 @@ def plain(value: Any) -> Any:
         return bool(value)
     if isinstance(value, tuple | list):
         return tuple(map(plain, value))
-    return next((kind(value) for kind in (int, float, str) if isinstance(value, kind)), value)
+    for kind in (int, float, str):
+        if isinstance(value, kind):
+            return kind(value)
+    return value

@@ -7,13 +7,14 @@ from typing import Any
 
 from .. import layout
 from .spelling import Spelling
-from .type_text import ENCODINGS, encoding_fields
+from .type_text import ENCODINGS
 
-ENCODING_CLASSES: dict[str, Any] = {name: cls for cls, (name, _, _) in ENCODINGS.items()}
+ENCODING_CLASSES: dict[str, Any] = {form.name: cls for cls, form in ENCODINGS.items()}
 
 _MAX_NUMBER = 1 << 24
 _MAX_ENTRIES = 64
-_ONE_CTA = {"CTAsPerCGA": {1}, "CTASplitNum": {1}, "CGALayout": set(), "block": set()}
+# What each key about clusters may list, in a layout for one CTA.
+_ONE_CTA = {"CTAsPerCGA": (1,), "CTASplitNum": (1,), "CGALayout": (), "block": ()}
 _NVIDIA_ONLY = ("hasLeadingOffset", "fp4Padded")
 
 
@@ -33,7 +34,7 @@ def build_encoding(
         if cls is layout.Mfma:
             # Triton skips the keys of this layout that it doesn't know, misspelt ones included.
             major = entries.get("versionMajor", 0) if spelling == Spelling.NOV_2024 else 0
-            known = [key for key, _, _ in encoding_fields(cls)]
+            known = ENCODINGS[cls].fields
             entries = {"version": major} | {key: entries[key] for key in known if key in entries}
         elif cls is layout.SharedLinear:
             if alignment is None or "alignment" in entries:
@@ -43,7 +44,7 @@ def build_encoding(
     encoding.check()
     if isinstance(encoding, layout.Slice) and encoding.rank < 1:
         raise ValueError("a slice's parent must have rank 2 or more")
-    if not 0 <= encoding.rank <= _MAX_ENTRIES:
+    if encoding.rank > _MAX_ENTRIES:
         raise ValueError(f"a layout may have at most {_MAX_ENTRIES} axes")
     return encoding
 
@@ -52,7 +53,7 @@ def _drop_clusters(entries: dict[str, Any]) -> None:
     entries.pop("CTAOrder", None)
     for key, allowed in _ONE_CTA.items():
         value = entries.pop(key, ())
-        if not isinstance(value, tuple) or any(each not in tuple(allowed) for each in value):
+        if not isinstance(value, tuple) or any(each not in allowed for each in value):
             raise ValueError(f"{key} asks for clusters of several CTAs, which are not supported")
     for key in _NVIDIA_ONLY:
         if entries.pop(key, False):
@@ -61,18 +62,19 @@ def _drop_clusters(entries: dict[str, Any]) -> None:
 
 def _fields(cls: Any, entries: dict[str, Any]) -> dict[str, Any]:
     declared = {field.name: field for field in dataclasses.fields(cls)}
-    keys = {key: declared[field] for key, field, _ in encoding_fields(cls)}
-    _only(entries, *keys)
-    for key, field in keys.items():
-        if key not in entries and field.default is dataclasses.MISSING:
-            raise ValueError(f"the layout needs '{key}'")
+    keys = {key: declared[field] for key, field in ENCODINGS[cls].fields.items()}
+    needed = [key for key, field in keys.items() if field.default is dataclasses.MISSING]
+    _check_keys(entries, list(keys), needed)
     return {keys[key].name: _checked(key, value, str(keys[key].type)) for key, value in entries.items()}
 
 
-def _only(entries: dict[str, Any], *keys: str) -> None:
+def _check_keys(entries: dict[str, Any], allowed: list[str], needed: list[str]) -> None:
     for key in entries:
-        if key not in keys:
-            raise ValueError(f"unexpected key {key!r}; this layout takes {', '.join(keys)}")
+        if key not in allowed:
+            raise ValueError(f"unexpected key {key!r}; this layout takes {', '.join(allowed)}")
+    for key in needed:
+        if key not in entries:
+            raise ValueError(f"the layout needs '{key}'")
 
 
 def _checked(key: str, value: Any, annotation: str) -> Any:
@@ -92,16 +94,15 @@ def _checked(key: str, value: Any, annotation: str) -> Any:
 
 
 def _padded(entries: dict[str, Any], padding: tuple[tuple[int, int], ...]) -> layout.PaddedShared:
+    """It is written by its bases, or in short by an order and a shape."""
     _checked("padding", padding, "Coordinates")
-    keys = ("offset", "block") if entries.keys() & {"offset", "block"} else ("order", "shape")
-    _only(entries, *keys, *(("CTAsPerCGA", "CTASplitNum", "CTAOrder", "CGALayout") * (keys[0] == "order")))
-    for key in keys:
-        if key not in entries:
-            raise ValueError(f"the layout needs '{key}'")
-    _drop_clusters(entries)
-    if "offset" not in entries:
-        order, shape = (_checked(key, entries[key], "tuple[int, ...]") for key in keys)
+    if not entries.keys() & {"offset", "block"}:
+        _drop_clusters(entries)
+        _check_keys(entries, ["order", "shape"], needed=["order", "shape"])
+        order, shape = (_checked(key, entries[key], "tuple[int, ...]") for key in ("order", "shape"))
         return layout.PaddedShared.ordered(padding, order, shape)
+    _check_keys(entries, ["offset", "block"], needed=["offset", "block"])
+    _drop_clusters(entries)
     bases = _checked("offset", entries["offset"], "Coordinates")
     if any(coordinate.bit_count() > 1 for basis in bases for coordinate in basis):
         raise ValueError("each coordinate of an offset basis must be 0 or a power of two")

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from ..base.errors import Location
 from .scanner import MAX_NESTING, Scanner
 
+_MAX_FRAMES = 32  # outer callers are dropped: aliases could double them at every step
+
 _ALIAS = re.compile(r"#[A-Za-z_0-9$]+")
 _RANGE_END = re.compile(r"to\s+[0-9]*:[0-9]+")
 
@@ -91,12 +93,12 @@ class LocationParser:
         for part in written.parts:
             if isinstance(part, str):
                 origins.append(self._resolve_alias(part, written.position, depth + 1))
+            elif isinstance(part, Written):
+                origins.append(self.resolve(part, depth + 1))
             else:
-                origins.append(
-                    self.resolve(part, depth + 1) if isinstance(part, Written) else Origin((part,), None)
-                )
+                origins.append(Origin((part,), None))
         frames = tuple(frame for origin in origins for frame in origin.frames)
-        return Origin(frames[: MAX_NESTING // 2], written.name or (origins[0].name if origins else None))
+        return Origin(frames[:_MAX_FRAMES], written.name or (origins[0].name if origins else None))
 
     def _resolve_alias(self, alias: str, position: int, depth: int) -> Origin:
         if alias not in self.aliases:

@@ -14,7 +14,7 @@ from .checks import agree
 from .core import Block, Op, Value
 from .location_parser import LocationParser, Written
 from .spelling import NEWEST, OLDER_SYNTAX
-from .syntax import REQUIRED, AttrDict, Field, Group, Part, TypeOf, fields_of, template
+from .syntax import REQUIRED, AttrDict, Field, Group, Part, TypeOf, fields_of, template, written_results
 from .type_parser import TypeParser
 from .type_text import type_text
 from .types import MemDesc, TensorDesc, Type
@@ -95,7 +95,7 @@ class OpParser(TypeParser):
         return self.dictionary() if (self.accept(keyword) if keyword else self.at("{")) else {}
 
     def check_types(self, values: Sequence[Value], bare: bool = False) -> None:
-        """Read the type of each value, which we know already."""
+        """Read the type of each value, which we know already. With `bare`, `!tt.ptr` may be left out."""
         for number, value in enumerate(values):
             if number:
                 self.expect(",")
@@ -125,13 +125,13 @@ class OpParser(TypeParser):
         self.values = outer
 
     def label(self) -> tuple[str, list[Value]]:
-        name = self.need(_LABEL, "a block's label")[0]
+        name = self.label_name()
         args = [value for value, _ in self.enclosed("()", self.parameter)] if self.at("(") else []
         self.expect(":")
         return name, args
 
-    def successor(self) -> re.Match[str]:
-        return self.need(_LABEL, "a block's label")
+    def label_name(self) -> str:
+        return self.need(_LABEL, "a block's label")[0]
 
     def ops(self) -> list[Op]:
         ops = []
@@ -164,7 +164,7 @@ class OpParser(TypeParser):
                 failures.append(failure)
                 continue
             if spelling == NEWEST and cls.name == "ttg.async_commit_group" and self.at_operand():
-                continue
+                continue  # the newest form fits, but only as the start of the older one
             self.written_in(spelling)
             return self.build(draft)
         raise max(failures, key=lambda failure: failure.loc[:3] if failure.loc else ())
@@ -175,7 +175,7 @@ class OpParser(TypeParser):
 
     def _read_parts(self, draft: Draft, parts: Sequence[Part]) -> None:
         groups: list[Group] = []  # a run of them may come in any order
-        for part in (*parts, ""):
+        for part in (*parts, ""):  # the empty part ends a last run
             if isinstance(part, Group):
                 groups.append(part)
                 continue
@@ -211,16 +211,16 @@ class OpParser(TypeParser):
     def _field(self, field: Field) -> Any:
         if field.is_operand:
             return self.value_list() if field.annotation == "list[Value]" else self.value()
-        if field.quoting:
-            self.expect(field.quoting.strip('"'))
-            return self.string() if field.quoting == '"' else self.name()
-        if field.key.choices:
-            start, word = self.position, self.name(f"one of: {', '.join(field.key.choices)}")
-            if word not in field.key.choices:
-                raise self.error(
-                    f"expected one of: {', '.join(field.key.choices)}; but found {word!r}", start
-                )
-            return word if "str" in field.annotation else field.key.choices[word]
+        if field.quoting == '"':
+            return self.string()
+        if field.quoting == "@":
+            self.expect("@")
+            return self.name()
+        if choices := field.key.choices:
+            start, wanted = self.position, f"one of: {', '.join(choices)}"
+            if (word := self.name(wanted)) not in choices:
+                raise self.error(f"expected {wanted}; but found {word!r}", start)
+            return word if "str" in field.annotation else choices[word]
         if field.annotation == "bool":
             if self.accept(field.key.name if field.key.form == "unit" else "true"):
                 return True
@@ -235,7 +235,7 @@ class OpParser(TypeParser):
             draft.types = self.types()
         elif part.name == "result":
             bare = "tt.tensordesc" if "descriptor" in draft.cls.name else "tt.ptr"
-            draft.types = [self.type(bare * part.bare)] * len(getattr(draft.cls, "result_names", [""]))
+            draft.types = [self.type(bare if part.bare else "")] * written_results(draft.cls)
         else:
             self.check_types(_listed(draft.fields[part.name]), bare=True)
 
@@ -257,30 +257,27 @@ class OpParser(TypeParser):
         draft.attrs |= self.attr_dict()
         self.expect(":")
         draft.types = self.signature(operands)
-        self._share_out(
-            draft, "operands", cls.operand_fields, operands, draft.attrs.pop("operandSegmentSizes", None)
-        )
-        self._share_out(draft, "regions", cls.region_fields, blocks, None)
+        sizes = draft.attrs.pop("operandSegmentSizes", None)
+        self._share_out(draft, "operands", cls.operand_fields, operands, sizes)
+        self._share_out(draft, "regions", cls.region_fields, blocks)
         if cls.name == "scf.if" and draft.fields["otherwise"] and not draft.fields["otherwise"].ops:
             draft.fields["otherwise"] = None
         return self.build(draft)
 
     def _share_out(
-        self, draft: Draft, noun: str, kinds: dict[str, str], items: list[Any], sizes: Any
+        self, draft: Draft, noun: str, kinds: dict[str, str], items: list[Any], sizes: Any = None
     ) -> None:
         """Give each field its items. Without `sizes`, the first fields that can take more do."""
-        limits = [
-            (0, len(items)) if "list" in kind else (0, 1) if "None" in kind else (1, 1)
-            for kind in kinds.values()
-        ]
+        allowed = [_counts(kind, len(items)) for kind in kinds.values()]
         if sizes is None:
-            spare, sizes = len(items) - sum(least for least, _ in limits), []
-            for least, most in limits:
-                sizes.append(least + min(max(spare, 0), most - least))
-                spare -= most - least
+            spare, sizes = max(len(items) - sum(counts.start for counts in allowed), 0), []
+            for counts in allowed:
+                extra = min(spare, len(counts) - 1)
+                sizes.append(counts.start + extra)
+                spare -= extra
         fits = isinstance(sizes, tuple | list) and len(sizes) == len(kinds)
         fits = fits and all(
-            isinstance(n, int) and a <= n <= b for n, (a, b) in zip(sizes, limits, strict=True)
+            isinstance(n, int) and n in counts for n, counts in zip(sizes, allowed, strict=True)
         )
         if not fits or sum(sizes) != len(items):
             raise self.error(
@@ -288,7 +285,7 @@ class OpParser(TypeParser):
             )
         for (name, kind), size in zip(kinds.items(), sizes, strict=True):
             taken, items = items[:size], items[size:]
-            draft.fields[name] = taken if "list" in kind else taken[0] if taken else None
+            draft.fields[name] = taken if "list" in kind else next(iter(taken), None)
 
     def build(self, draft: Draft) -> Op:
         """Move fields out of the dictionary, and make the op."""
@@ -301,11 +298,7 @@ class OpParser(TypeParser):
         for name, each in declared.items():
             if not each.is_operand and each.key.name in attrs:
                 value = plain(attrs.pop(each.key.name))
-                if each.key.choices and "str" in each.annotation:
-                    value = next(
-                        (word for word, number in each.key.choices.items() if number == value), value
-                    )
-                fields[name] = value
+                fields[name] = each.key.keyword(value) if "str" in each.annotation else value
             elif name not in fields:
                 if each.absent is REQUIRED:
                     raise self.error(f"'{cls.name}' needs the attribute '{each.key.name}'", draft.start)
@@ -313,6 +306,13 @@ class OpParser(TypeParser):
         if attrs.get("fastmath") == "#arith.fastmath<none>":
             del attrs["fastmath"]
         return cls(**fields, type=draft.types, loc=self.location(draft.start), attrs=attrs)
+
+
+def _counts(annotation: str, most: int) -> range:
+    """How many operands or regions a field may hold."""
+    if "list" in annotation:
+        return range(most + 1)
+    return range(0 if "None" in annotation else 1, 2)
 
 
 def _listed(operands: Value | list[Value] | None) -> list[Value]:
@@ -324,10 +324,6 @@ def _operands(draft: Draft) -> list[Value]:
 
 
 def _dialect_name(type: Type) -> str:
-    return (
-        "ttg.memdesc"
-        if isinstance(type, MemDesc)
-        else "tt.tensordesc"
-        if isinstance(type, TensorDesc)
-        else "tt.ptr"
-    )
+    if isinstance(type, MemDesc):
+        return "ttg.memdesc"
+    return "tt.tensordesc" if isinstance(type, TensorDesc) else "tt.ptr"

@@ -96,8 +96,10 @@ class _Parser(OpParser):
         return module
 
     def op(self) -> Op:
-        names = self.separated(self._result_name) if self.at("%") else []
-        self.expect("=" if names else "")
+        names = []
+        if self.at("%"):
+            names = self.separated(self._result_name)
+            self.expect("=")
         start = self.position
         op = self._after_results(start)
         op.loc = self.location(start)

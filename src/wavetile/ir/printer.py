@@ -15,6 +15,7 @@ from .syntax import AttrDict, Field, Group, Part, TypeOf, fields_of, template
 from .type_text import TypeWriter, identifier, quoted
 from .types import Index, Int, Tile, Vector, i1, i32
 
+_DIALECT_NAME = re.compile(r"^![\w.]+(?=<)")  # the `!tt.ptr` that a bare type leaves out
 _UNFIT_FOR_NAME = re.compile(r"[^A-Za-z0-9_]|^(?=[0-9])")
 
 
@@ -141,9 +142,7 @@ class _Printer:
             return field.key.name if field.key.form == "unit" else str(value).lower()
         if isinstance(value, tuple):
             return ", ".join(map(str, value))
-        if isinstance(value, int) and field.key.choices:
-            return next((word for word, number in field.key.choices.items() if number == value), str(value))
-        return str(value)
+        return str(field.key.keyword(value))
 
     def fill(self, op: Op, parts: Sequence[Part]) -> str:
         text = ""
@@ -155,7 +154,7 @@ class _Printer:
             elif type(part) is TypeOf:
                 values = getattr(op, part.name)
                 types = self.writer.type(values.type) if type(values) is Value else self.types(values)
-                text += types[max(types.find("<"), 0) :] if part.bare and types[0] == "!" else types
+                text += _DIALECT_NAME.sub("", types) if part.bare else types
             elif type(part) is AttrDict:
                 if part.fields or op.attrs:
                     text += self.attrs(self.entries(op, part.fields) | op.attrs)

@@ -15,14 +15,15 @@ from functools import cache
 from typing import TypeVar
 
 from ..base.errors import CompilationError, Location
+from .type_text import IDENTIFIER
 
 Item = TypeVar("Item")
 
-MAX_CHARACTERS = 16 << 20  # in a file; and four times that once its aliases are written out
+MAX_CHARACTERS = 16 << 20  # in a file
+MAX_EXPANDED = 64 << 20  # characters that the uses of its aliases stand for
 MAX_NESTING = 64  # of regions, types and attributes together
 
 _SPACE = re.compile(r"(?:\s+|//[^\n]*)*+")
-_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_$.]*")
 _INTEGER = re.compile(r"-?(?:0x[0-9A-Fa-f]{1,40}|[0-9]{1,40})")
 _STRING = re.compile(r'"((?:[^"\\\n]++|\\[0-9A-Fa-f]{2}|\\[nt"\\])*+)"')
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
@@ -91,7 +92,7 @@ class Scanner:
         """Read the words and punctuation of `text`, if they all come next."""
         start = self.position
         for token in _tokens(text):
-            word = token[0].isalpha() and _WORD.match(self.text, self.position)
+            word = token[0].isalpha() and IDENTIFIER.match(self.text, self.position)
             if not (word[0] == token if word else self.at(token)):
                 self.position = start
                 return False
@@ -109,7 +110,7 @@ class Scanner:
         raise self.expected(what)
 
     def word(self, what: str = "a name") -> str:
-        return self.need(_WORD, what)[0]
+        return self.need(IDENTIFIER, what)[0]
 
     def integer(self) -> int:
         text = self.need(_INTEGER, "an integer")[0]

@@ -40,15 +40,11 @@ def _module(p: OpParser, name: str, start: int) -> Op:
 def _function(p: OpParser, name: str, start: int) -> Op:
     fields: dict[str, Any] = {}
     if name == "tt.func":
-        fields["visibility"] = next(
-            (word for word in ("public", "private", "nested") if p.accept(word)), None
-        )
+        fields["visibility"] = next(filter(p.accept, ("public", "private", "nested")), None)
     p.expect("@")
     symbol = p.name("the function's name")
     with p.scope(isolated=True):
-        parameters = p.enclosed(
-            "()", lambda: p.parameter() if p.at("%") else (Value(p.type()), p.attr_dict())
-        )
+        parameters = p.enclosed("()", lambda: _parameter(p))
         if name != "llvm.func" and p.accept("->"):
             fields["result_types"] = tuple(p.result_types())
         if name == "gpu.func":
@@ -56,6 +52,11 @@ def _function(p: OpParser, name: str, start: int) -> Op:
         attrs = p.attr_dict("attributes")
         body = Block([value for value, _ in parameters], _function_body(p, start) if p.at("{") else [])
     return _FUNCTIONS[name](symbol, body, [attrs for _, attrs in parameters], **fields, attrs=attrs)
+
+
+def _parameter(p: OpParser) -> tuple[Value, dict[str, Any]]:
+    """Those of a function without a body need no names."""
+    return p.parameter() if p.at("%") else (Value(p.type()), p.attr_dict())
 
 
 def _function_body(p: OpParser, start: int) -> list[Op]:
@@ -82,7 +83,7 @@ def _function_body(p: OpParser, start: int) -> list[Op]:
 
 def _edge(p: OpParser) -> tuple[Any, list[Value]]:
     """The label stands in for the target's number until the whole function has been read."""
-    label, values = p.successor()[0], []
+    label, values = p.label_name(), []
     if p.accept("("):
         values = p.value_list()
         p.expect(":")
@@ -225,7 +226,8 @@ def _rocdl_call(p: OpParser, name: str, start: int) -> Op:
         p.expect(":")
         if intrinsic.converts or not intrinsic.results:
             p.check_types(args[:1])
-            p.expect("to" * (intrinsic.converts and bool(args)))
+        if intrinsic.converts and args:
+            p.expect("to")
         draft.types = [p.type() for _ in range(intrinsic.results)]
     return p.build(draft)
 

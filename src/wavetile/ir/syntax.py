@@ -12,7 +12,8 @@
 All else stands for itself. If no result type is written, `infer` supplies it. An op without a template
 is written in MLIR's generic form, which every op can also be read in.
 
-A class may say more about how a field is written, in `keys = {field: Key(...)}`.
+A class may say more about how a field is written, in `keys = {field: Key(...)}`. An op with a template has
+one result, if any, unless it lists `result_names` or is declared with `any_results=True`.
 """
 
 from __future__ import annotations
@@ -30,6 +31,10 @@ class Key(NamedTuple):
     choices: Mapping[str, int] | None = None  # an enumeration: each keyword, and its number in a dictionary
     form: Literal["", "unit", "list"] = ""  # True as the bare name; a tuple as `[1, 2]`
     always: bool = False  # written even if it has its default value
+
+    def keyword(self, value: Any) -> Any:
+        """The keyword of the choice that has this number. Anything else stays as it is."""
+        return next((word for word, number in (self.choices or {}).items() if number == value), value)
 
 
 Keys = dict[str, Key]
@@ -103,10 +108,14 @@ def fields_of(cls: type[Op]) -> dict[str, Field]:
     fields = {}
     for name, annotation in (cls.operand_fields | cls.attribute_fields).items():
         key = getattr(cls, "keys", {}).get(name, Key())
-        fields[name] = Field(
-            name, annotation, key._replace(name=key.name or name), getattr(cls, name, REQUIRED)
-        )
+        default = getattr(cls, name, REQUIRED)
+        fields[name] = Field(name, annotation, key._replace(name=key.name or name), default)
     return fields
+
+
+def written_results(cls: type[Op]) -> int:
+    """How many results `type($result)` stands for."""
+    return len(getattr(cls, "result_names", ["result"]))
 
 
 @_remembered

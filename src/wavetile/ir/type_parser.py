@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from . import floats
 from .attributes import UNIT, Array, Dense, Listed, TypedFloat, TypedInt, Verbatim, plain, typed
 from .encoding_parser import ENCODING_CLASSES, build_encoding
-from .scanner import MAX_CHARACTERS, Scanner
+from .scanner import MAX_EXPANDED, Scanner
 from .spelling import NEWEST, Spelling, modern
 from .type_text import identifier, type_text
 from .types import (
@@ -43,6 +43,7 @@ _UNSIGNED = re.compile(r"[x=]\s*ui[0-9]+\b")
 _NUMBER = re.compile(r"true|false|-?(?:0x[0-9A-Fa-f]{1,40}|[0-9]{1,400}(?:\.[0-9]*(?:[eE][-+]?[0-9]+)?)?)")
 _SIMPLE_TENSOR = re.compile(r"tensor<(?:[^<>/]|<[^<>/]*>)*>")
 _BRACKETED = re.compile(r'->|[<>]|"(?:[^"\\\n]|\\.)*"|[ !#-;=?-~]')  # one piece, in printable ASCII
+_MEMORY_SPACE = re.compile(r",\s*#")
 _SMALL_DENSE = 64  # up to this size, an attribute that is full of one number lists it for every element
 
 SHARED_MEMORY = Verbatim("#ttg.shared_memory")
@@ -62,7 +63,7 @@ class TypeParser(Scanner):
         self.spelling = NEWEST
         self.aliases: dict[str, _Alias] = {}
         self._expanded = 0
-        self._tensors: dict[str, Type] = {}
+        self._tensors: dict[str, Type] = {}  # by their text: a file repeats a few types many times
 
     def written_in(self, spelling: Spelling) -> None:
         """The text has a form that no later spelling has."""
@@ -97,8 +98,8 @@ class TypeParser(Scanner):
         if (alias := self.aliases.get(name)) is None:
             raise self.error(f"{name} is not defined", start)
         self._expanded += alias.length
-        if self._expanded > 4 * MAX_CHARACTERS:
-            raise self.error(f"aliases may expand to at most {MAX_CHARACTERS >> 18} MiB", start)
+        if self._expanded > MAX_EXPANDED:
+            raise self.error(f"aliases may expand to at most {MAX_EXPANDED >> 20} MiB", start)
         with self.nested(alias.depth):
             return alias.value
 
@@ -191,7 +192,7 @@ class TypeParser(Scanner):
         shape, element = self._shape(), self.type()
         self.expect(",")
         encoding, space = self.encoding(), None
-        if self.spelling != Spelling.NOV_2024 or re.compile(r",\s*#").match(self.text, self.position):
+        if self.spelling != Spelling.NOV_2024 or _MEMORY_SPACE.match(self.text, self.position):
             self.expect(",")
             start, space = self.position, "shared_memory"
             if self.attribute() != SHARED_MEMORY:
@@ -309,8 +310,7 @@ class TypeParser(Scanner):
         start = self.position
         if not self.accept("dense<"):
             literal = self._literal()
-            usual = i1 if literal[0] in ("true", "false") else f64 if "." in literal[0] else i64
-            type = self.type() if self.accept(":") else usual
+            type = self.type() if self.accept(":") else _usual_type(literal[0])
             return self._number(literal, type), type
         literals, shape = ([], (0,)) if self.at(">") else self._nested_literals()
         self.expect("> :")
@@ -321,7 +321,7 @@ class TypeParser(Scanner):
         if shape and shape != extents and (literals or all(extents)):
             raise self.error(f"these elements have shape {list(shape)}, not {list(extents)}", start)
         values = tuple(self._number(literal, type.element) for literal in literals)
-        return values[0] if len(set(map(repr, values))) == 1 and not shape else values, type
+        return (values if shape else values[0]), type
 
     def _literal(self) -> re.Match[str]:
         return self.need(_NUMBER, "a number")
@@ -353,3 +353,10 @@ class TypeParser(Scanner):
             if -half <= value < 2 * half:
                 return value & 1 if type is i1 else (value + half) % (2 * half) - half
         raise self.error(f"{text[:40]} is not a value of type {type_text(type)}", literal.start())
+
+
+def _usual_type(literal: str) -> Type:
+    """The type of a number that is written without one."""
+    if literal in ("true", "false"):
+        return i1
+    return f64 if "." in literal else i64

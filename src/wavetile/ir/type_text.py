@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import layout
 from . import floats
@@ -32,50 +32,79 @@ from .types import (
     i64,
 )
 
-# Each encoding's name, the stem of its aliases if it gets any, and its fields as `key=field`.
-# A `?` marks those that are left out when they have their usual value.
-_SWIZZLE = "vec=vec perPhase=per_phase maxPhase=max_phase order=order"
-ENCODINGS: dict[type, tuple[str, str, str]] = {
-    layout.Blocked: (
+
+class EncodingForm(NamedTuple):
+    """How one kind of encoding is written."""
+
+    name: str
+    stem: str  # of its aliases; empty if it is always written in full
+    fields: dict[str, str]  # by their keys in the text
+
+
+_WARPS = {"warpsPerCTA": "warps_per_cta"}
+_MATRIX = _WARPS | {"instrShape": "instr_shape"}
+_SWIZZLE = {"vec": "vec", "perPhase": "per_phase", "maxPhase": "max_phase", "order": "order"}
+ENCODINGS: dict[type, EncodingForm] = {
+    layout.Blocked: EncodingForm(
         "ttg.blocked",
         "blocked",
-        "sizePerThread=size_per_thread threadsPerWarp=threads_per_warp warpsPerCTA=warps_per_cta order=order",
+        {
+            "sizePerThread": "size_per_thread",
+            "threadsPerWarp": "threads_per_warp",
+            **_WARPS,
+            "order": "order",
+        },
     ),
-    layout.Slice: ("ttg.slice", "", "dim=dim parent=parent"),
-    layout.DotOperand: ("ttg.dot_op", "", "opIdx=op_idx parent=parent kWidth=k_width?"),
-    layout.Mfma: (
+    layout.Slice: EncodingForm("ttg.slice", "", {"dim": "dim", "parent": "parent"}),
+    layout.DotOperand: EncodingForm(
+        "ttg.dot_op", "", {"opIdx": "op_idx", "parent": "parent", "kWidth": "k_width"}
+    ),
+    layout.Mfma: EncodingForm(
         "ttg.amd_mfma",
         "mma",
-        "version=version warpsPerCTA=warps_per_cta instrShape=instr_shape isTransposed=is_transposed "
-        "tilesPerWarp=tiles_per_warp? elementBitWidth=element_bits?",
+        {
+            "version": "version",
+            **_MATRIX,
+            "isTransposed": "is_transposed",
+            "tilesPerWarp": "tiles_per_warp",
+            "elementBitWidth": "element_bits",
+        },
     ),
-    layout.NvidiaMma: (
-        "ttg.nvidia_mma",
-        "mma",
-        "versionMajor=version_major versionMinor=version_minor warpsPerCTA=warps_per_cta "
-        "instrShape=instr_shape",
+    layout.NvidiaMma: EncodingForm(
+        "ttg.nvidia_mma", "mma", {"versionMajor": "version_major", "versionMinor": "version_minor", **_MATRIX}
     ),
-    layout.Linear: ("ttg.linear", "linear", "register=register lane=lane warp=warp"),
-    layout.SwizzledShared: ("ttg.swizzled_shared", "shared", _SWIZZLE),
-    layout.RotatingShared: ("ttg.amd_rotating_shared", "shared", _SWIZZLE),
-    layout.NvmmaShared: (
+    layout.Linear: EncodingForm(
+        "ttg.linear", "linear", {"register": "register", "lane": "lane", "warp": "warp"}
+    ),
+    layout.SwizzledShared: EncodingForm("ttg.swizzled_shared", "shared", _SWIZZLE),
+    layout.RotatingShared: EncodingForm("ttg.amd_rotating_shared", "shared", _SWIZZLE),
+    layout.NvmmaShared: EncodingForm(
         "ttg.nvmma_shared",
         "shared",
-        "swizzlingByteWidth=swizzle_bytes transposed=transposed "
-        "elementBitWidth=element_bits rank=dimensions?",
+        {
+            "swizzlingByteWidth": "swizzle_bytes",
+            "transposed": "transposed",
+            "elementBitWidth": "element_bits",
+            "rank": "dimensions",
+        },
     ),
-    layout.SharedLinear: ("ttg.shared_linear", "shared", "offset=offset"),
-    layout.PaddedShared: ("ttg.padded_shared", "shared", "offset=offset"),
+    layout.SharedLinear: EncodingForm("ttg.shared_linear", "shared", {"offset": "offset"}),
+    layout.PaddedShared: EncodingForm("ttg.padded_shared", "shared", {"offset": "offset"}),
 }
-_USUAL = {"k_width": 0, "element_bits": 32, "dimensions": 2}
 
 IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_$.]*")
 
 
-def encoding_fields(cls: type) -> list[tuple[str, str, bool]]:
-    """The key, the field, and whether it is optional."""
-    found = re.findall(r"(\w+)=(\w+)(\??)", ENCODINGS[cls][2])
-    return [(key, field, bool(mark)) for key, field, mark in found]
+def _usual(encoding: Any) -> dict[str, Any]:
+    """The keys that are left out when they have these values."""
+    match encoding:
+        case layout.DotOperand():
+            return {"kWidth": 0}
+        case layout.Mfma():
+            return {"tilesPerWarp": (1,) * encoding.rank, "elementBitWidth": 32}
+        case layout.NvmmaShared():
+            return {"rank": 2}
+    return {}
 
 
 def quoted(text: str) -> str:
@@ -197,11 +226,10 @@ class TypeWriter:
         return text
 
     def _parameters(self, encoding: Any) -> str:
-        entries = {}
-        for key, field, optional in encoding_fields(type(encoding)):
-            value = getattr(encoding, field)
-            if not optional or value != _USUAL.get(field, (1,) * encoding.rank):
-                entries[key] = value
+        entries = {key: getattr(encoding, field) for key, field in ENCODINGS[type(encoding)].fields.items()}
+        for key, usual in _usual(encoding).items():
+            if entries[key] == usual:
+                del entries[key]
         before = after = ""
         match encoding:
             case layout.Mfma() if self.spelling == Spelling.NOV_2024:
@@ -225,7 +253,7 @@ class TypeWriter:
             return number_text(value, type) + ("" if type is i1 else f" : {self.type(type)}")
         items = [number_text(each, type.element) for each in (value if isinstance(value, tuple) else [value])]
         shape = (type.length,) if isinstance(type, Vector) else type.shape
-        text = "" if not items else items[0] if len(set(items)) == 1 else _nested(items, shape)
+        text = _nested(items, shape) if len(set(items)) > 1 else "".join(items[:1])
         return f"dense<{text}> : {self.type(type)}"
 
     def attribute(self, value: Any) -> str:

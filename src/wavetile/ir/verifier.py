@@ -13,11 +13,11 @@ from itertools import pairwise
 from typing import Any
 
 from ..base.errors import CompilationError
-from ..layout import Encoding, SharedEncoding
+from ..layout import Encoding, SharedEncoding, gf2
 from .checks import agree, defined_by, has_results, is_block_pointer, require
 from .core import Block, Op, Value
 from .dialects import arith, cf, tt
-from .syntax import fields_of
+from .syntax import fields_of, written_results
 from .type_text import type_text
 from .types import Float, Index, Int, MemDesc, Pointer, TensorDesc, Tile, Type, Vector, i1
 
@@ -95,7 +95,8 @@ class _Verifier:
         for operand in op.operands:
             if operand not in self.visible:
                 raise op.error(f"uses {operand!r}, which is not defined on every path to it")
-        if op.region_fields and hasattr(op, "symbol"):
+        is_isolated = op.region_fields and hasattr(op, "symbol")  # a module or a function
+        if is_isolated:
             threads = _threads(op, threads)
         try:
             self.fields(op)
@@ -113,7 +114,7 @@ class _Verifier:
             raise op.error(f"has a bad type: {error}") from None
         if type(op) is cf.Graph:
             self.graph(op, threads)
-        elif op.region_fields and hasattr(op, "symbol"):
+        elif is_isolated:
             self.isolated(op, threads)
         else:
             for block in op.blocks:
@@ -149,6 +150,7 @@ class _Verifier:
             if node:
                 children.setdefault(parent, []).append(node)
         everything: list[Value] = []
+        # A block to enter; or a block's values, to forget once all that it dominates is done.
         pending: list[int | list[Value]] = [0]
         while pending:
             if isinstance(item := pending.pop(), list):
@@ -166,19 +168,16 @@ class _Verifier:
             field, value = fields_of(type(op))[name], getattr(op, name)
             if not _fits(value, field.annotation):
                 raise op.error(f"needs '{field.key.name}' to be {field.annotation}, not {value!r}")
-            allowed = field.key.choices
-            if (
-                allowed
-                and value is not None
-                and value not in (allowed if "str" in field.annotation else allowed.values())
-            ):
-                raise op.error(f"has {field.key.name} {value!r}, which must be one of: {', '.join(allowed)}")
+            choices = field.key.choices or {}
+            allowed = choices if "str" in field.annotation else choices.values()
+            if choices and value is not None and value not in allowed:
+                raise op.error(f"has {field.key.name} {value!r}, which must be one of: {', '.join(choices)}")
 
     def results(self, op: Op) -> None:
         for result in op.results:
             require(op, result.op is op, "has a result that names another op as its source")
         if op.syntax is not None and type(op).infer is not Op.infer and not getattr(op, "any_results", False):
-            has_results(op, len(getattr(op, "result_names", ["result"])))
+            has_results(op, written_results(type(op)))
 
     def tile(self, op: Op, type: Type, threads: dict[str, Any]) -> None:
         warps, lanes = threads.get("ttg.num-warps"), threads.get("ttg.threads-per-warp", 32)
@@ -186,10 +185,8 @@ class _Verifier:
             return
         check_type(type)
         check_fit(type)
-        if isinstance(type, Tile):
-            require(
-                op, type.size.bit_count() == 1, f"has a tensor of {type.size} elements, not a power of two"
-            )
+        if isinstance(type, Tile) and not gf2.is_power_of_two(type.size):
+            raise op.error(f"has a tensor of {type.size} elements, not a power of two")
         if isinstance(type, Tile) and type.encoding is not None:
             layout = type.layout
             if warps is not None and 1 << len(layout.warp) != warps:
@@ -202,11 +199,10 @@ class _Verifier:
 def _threads(op: Op, outer: dict[str, Any]) -> dict[str, Any]:
     for key in ("ttg.num-warps", "ttg.threads-per-warp", "ttg.num-ctas"):
         count = op.attrs.get(key, 1)
-        if not isinstance(count, int) or not 0 < count <= 1024 or count.bit_count() != 1:
+        if not isinstance(count, int) or not gf2.is_power_of_two(count) or count > 1024:
             raise op.error(f"needs '{key}' to be a power of two, up to 1024")
-    require(
-        op, op.attrs.get("ttg.num-ctas", 1) == 1, "asks for clusters of several CTAs, which are not supported"
-    )
+    if op.attrs.get("ttg.num-ctas", 1) != 1:
+        raise op.error("asks for clusters of several CTAs, which are not supported")
     return outer | op.attrs
 
 

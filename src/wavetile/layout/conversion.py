@@ -21,6 +21,7 @@ from .swizzle import common_registers, swizzle_for
 
 SHUFFLE_COST = 4
 BARRIER_COST = 20
+_ROW_BYTES = 128  # one row of 32 banks
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,9 +165,8 @@ def plan_conversion(
     if shuffle and shuffle.exchanged_bits <= 1:
         return shuffle
     top = _rounds(src, dst, stored_bytes(element_bits), budget)
-    shared = _through(
-        src, dst, swizzle_for(src, [dst], element_bits, banks, top), len(top), element_bits, banks
-    )
+    swizzled = swizzle_for(src, [dst], element_bits, banks, top)
+    shared = _through(src, dst, swizzled, len(top), element_bits, banks)
     return shuffle if shuffle and budget is not None and shuffle.cost <= shared.cost else shared
 
 
@@ -183,7 +183,8 @@ def _rounds(src: Layout, dst: Layout, size: int, budget: int | None) -> Bases:
     common, longest = common_registers(src, dst), gf2.log2(WIDEST_BYTES // size)
     vector = common[:longest]
     # A register on both sides splits the work for nothing, until less than one row of banks is left.
-    top = common[longest:][::-1][: max(gf2.log2(src.elements * size) - 7, 0)]
+    rows = max(src.elements * size // _ROW_BYTES, 1)
+    top = common[longest:][::-1][: gf2.log2(rows)]
     if budget is None:
         return tuple(top)
 
@@ -213,7 +214,7 @@ def plan_shuffle(src: Layout, dst: Layout, element_bits: int) -> Shuffle | None:
     # A *place* in the source is a word and a lane, with the lane in the high bits.
     shift, word_mask = len(src_words), (1 << len(src_words)) - 1
     places = [*src_words, *src.lane]
-    if not all(gf2.solve(places, basis) is not None for basis in (*dst_words, *dst.lane)):
+    if gf2.extend(places, (*dst_words, *dst.lane)):
         return None
     of_word = gf2.preimages(places, dst_words)
     of_lane = gf2.preimages(places, dst.lane)
@@ -224,7 +225,10 @@ def plan_shuffle(src: Layout, dst: Layout, element_bits: int) -> Shuffle | None:
     # A lane can offer one word at a time, so lanes that want different words must ask different lanes.
     # Those that would collide ask a copy, or take their words in another order.
     asked, after = gf2.Space(), [0] * len(dst.lane)
-    colliding = [i for i, place in enumerate(of_lane) if not asked.add(place >> shift) and place]
+    colliding = []
+    for i, place in enumerate(of_lane):
+        if not asked.add(place >> shift) and place:
+            colliding.append(i)
     detours = [(place, 0) for place in gf2.kernel(places)] + [(p, 1 << i) for i, p in enumerate(of_word)]
     for i in colliding:
         open_detours = [detour for detour in detours if detour[0] >> shift not in asked]
@@ -240,9 +244,8 @@ def plan_shuffle(src: Layout, dst: Layout, element_bits: int) -> Shuffle | None:
     before = [gf2.apply(wanted, x) for x in gf2.preimages(source + unasked, gf2.bits((1 << len(source)) - 1))]
     step = [place >> shift for place in of_word]
     send = [place & word_mask ^ gf2.apply(before, place >> shift) for place in of_word]
-    return Shuffle(
-        src, dst, size, *map(tuple, (packed, src_words, dst_words, before, send, source, step, after))
-    )
+    maps = (packed, src_words, dst_words, before, send, source, step, after)
+    return Shuffle(src, dst, size, *map(tuple, maps))
 
 
 @cache

@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from math import prod
 
 from . import gf2
 from .linear import Layout, Shape, check_shape, flatten
@@ -27,7 +28,7 @@ class Pattern:
 
     def grow(self, axis: int, factor: int) -> list[int]:
         """The bases that make the region `factor` times as long along `axis`."""
-        step = flatten(self.shape, (i == axis % len(self.shape) for i in range(len(self.shape))))
+        step = prod(self.shape[axis % len(self.shape) + 1 :])
         starts = [self.covered[axis] << i for i in range(gf2.log2(factor))]
         self.covered[axis] <<= len(starts)
         return [start * step if start < self.shape[axis] else 0 for start in starts]

@@ -213,8 +213,12 @@ class Layout(_Tiled):
 @cache
 def _sliced(layout: Layout, axis: int) -> Layout:
     shift, width = layout.axis_shift(axis), gf2.log2(layout.shape[axis])
-    shape = layout.shape[:axis] + layout.shape[axis + 1 :]
-    return layout.mapped(shape, lambda e: e >> shift + width << shift | e & (1 << shift) - 1).compact()
+
+    def drop_axis(element: int) -> int:
+        slower, faster = element >> (shift + width), element % (1 << shift)
+        return slower << shift | faster
+
+    return layout.mapped(layout.shape[:axis] + layout.shape[axis + 1 :], drop_axis).compact()
 
 
 @cache
@@ -250,7 +254,8 @@ class SharedLayout(_Tiled):
         self = super().__new__(cls)
         self.shape, self.bases, self.padding = key
         check_shape(self.shape)
-        if not 0 <= gf2.support(self.bases) < self.elements == 1 << gf2.rank(self.bases):
+        is_inside = 0 <= gf2.support(self.bases) < self.elements
+        if not is_inside or 1 << gf2.rank(self.bases) != self.elements:
             raise ValueError(f"the offsets do not cover a tile of shape {list(self.shape)} exactly")
         self.inverse = tuple(gf2.preimages(self.bases, gf2.bits(self.elements - 1)))
         return cls._interned.setdefault(key, self)

@@ -150,12 +150,13 @@ class NvmmaShared(SharedEncoding):
             chunks = columns[gf2.log2(128 // self.element_bits) :]  # the bits above 16 bytes
             for i, chunk in enumerate(chunks, start=3 - len(chunks)):
                 rows[i] ^= chunk
-        return SharedLayout(
-            shape, columns + rows + tile.fill(*(axes if self.swizzle_bytes else reversed(axes)))
-        )
+        boxes = tile.fill(*(axes if self.swizzle_bytes else reversed(axes)))
+        return SharedLayout(shape, columns + rows + boxes)
 
 
 class _ByBases(SharedEncoding):
+    """An encoding that lists the element for each bit of the offset, and so fits only one shape."""
+
     __slots__ = ()
     offset: Coordinates
 
@@ -168,12 +169,16 @@ class _ByBases(SharedEncoding):
         """The tile that the bases cover."""
         return extent_of(self.offset, self.rank)
 
-    def _bases(self, shape: Shape) -> list[int]:
-        return [flatten(shape, basis) for basis in self.offset]
+    def _own_layout(self) -> SharedLayout:
+        shape = self.shape
+        return SharedLayout(
+            shape, [flatten(shape, basis) for basis in self.offset], getattr(self, "padding", ())
+        )
 
-    def _check_fit(self, shape: Shape) -> None:
+    def _build(self, shape: Shape) -> SharedLayout:
         if shape != self.shape:
             raise ValueError(f"the layout covers a tile of shape {list(self.shape)}, not {list(shape)}")
+        return self._own_layout()
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,11 +200,7 @@ class SharedLinear(_ByBases):
     def check(self) -> None:
         if not gf2.is_power_of_two(self.alignment):
             raise ValueError("alignment must be a power of two")
-        SharedLayout(self.shape, self._bases(self.shape))
-
-    def _build(self, shape: Shape) -> SharedLayout:
-        self._check_fit(shape)
-        return SharedLayout(shape, self._bases(shape))
+        self._own_layout()
 
 
 @dataclass(frozen=True, slots=True)
@@ -239,8 +240,4 @@ class PaddedShared(_ByBases):
             raise ValueError("padding values must all be power of two")
         if len(set(intervals)) != len(intervals):
             raise ValueError("interval values cannot have duplicates")
-        SharedLayout(self.shape, self._bases(self.shape))
-
-    def _build(self, shape: Shape) -> SharedLayout:
-        self._check_fit(shape)
-        return SharedLayout(shape, self._bases(shape), self.padding)
+        self._own_layout()

@@ -14,8 +14,9 @@ row bits r0..r4. No single bit avoids both, but r0^c0, ..., r4^c4 do: the famili
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, reduce
 from itertools import chain, combinations
+from operator import xor
 
 from . import gf2
 from .banks import WIDEST_BYTES, Banks, access, stored_bytes
@@ -94,7 +95,7 @@ def _outside(spaces: list[gf2.Space], units: list[int]) -> int:
     spaces = [space for space in spaces if not all(unit in space for unit in units)]
     groups = chain.from_iterable(combinations(units, count) for count in (1, 2, 3))
     for group in groups:
-        vector = gf2.apply(group, -1)
+        vector = reduce(xor, group)
         if not any(vector in space for space in spaces):
             return vector
     return _outside(spaces[:-1], units)

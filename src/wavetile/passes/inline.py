@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..base.context import Context
 from ..base.errors import Location
-from ..ir import Block, Module, Op, Value
+from ..ir import Block, Module, Value
 from ..ir.dialects import tt
 
 MAX_OPS = 200_000  # in a function, once its calls have been inlined
@@ -13,7 +13,8 @@ MAX_DEPTH = 100  # of calls and regions, one inside another
 
 def inline(module: Module, context: Context) -> None:
     """Private functions go. All must have been through `structure_control_flow`."""
-    inliner, private = _Inliner(module), {each for each in module.functions if each.visibility == "private"}
+    inliner = _Inliner(module)
+    private = {function for function in module.functions if function.visibility == "private"}
     for function in module.functions:
         if function not in private:
             inliner.block(function.body, {}, (function.symbol,), 0)
@@ -28,8 +29,7 @@ class _Inliner:
     def block(self, block: Block, replaced: dict[Value, Value], callers: tuple[str, ...], depth: int) -> None:
         old, block.ops = block.ops, []
         for op in old:
-            if replaced:
-                op.remap(replaced)
+            op.remap(replaced)
             if depth > MAX_DEPTH:
                 raise op.error(f"is inside more than {MAX_DEPTH} calls and regions")
             if isinstance(op, tt.Call):
@@ -38,9 +38,8 @@ class _Inliner:
                 replaced.update(zip(op.results, body.ops.pop().operands, strict=True))
                 block.ops += body.ops
                 continue
-            if op.region_fields:
-                for inner in op.blocks:
-                    self.block(inner, replaced, callers, depth + 1)
+            for inner in op.blocks:
+                self.block(inner, replaced, callers, depth + 1)
             block.ops.append(op)
 
     def copy(self, call: tt.Call, callers: tuple[str, ...]) -> Block:
@@ -51,7 +50,6 @@ class _Inliner:
             raise call.error(f"calls {call.callee!r}, which has no body")
         mapping = dict(zip(callee.body.args, call.args, strict=True))
         body = Block((), [op.clone(mapping) for op in callee.body.ops])
-        op: Op
         for op in body.walk():
             op.loc = _called_from(op.loc, call.loc)
             self.copied += 1

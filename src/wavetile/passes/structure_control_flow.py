@@ -57,11 +57,11 @@ class _Structuring:
                 )
         entries = Counter(target for node in position for target in graph.successors(node))
         dominators = graph.dominators()
+        self.is_merge = {node for node in position if entries[node] > 1}
         self.merges: dict[int, list[int]] = {node: [] for node in position}  # by the block that dominates
         for node in position:
-            if entries[node] > 1:
+            if node in self.is_merge:
                 self.merges[dominators[node]].append(node)
-        self.is_merge = {node for node in position if entries[node] > 1}
 
     def block(self, b: Builder, node: int, args: list[Value], depth: int) -> Ways:
         """Emit a block and all that it dominates. Returns where control may go from there."""
@@ -69,21 +69,18 @@ class _Structuring:
         last = block.terminator
         if depth > MAX_DEPTH:
             raise last.error(f"is inside more than {MAX_DEPTH} branches")
-        self.arguments.update(
-            (arg, self.arguments.get(v, v)) for arg, v in zip(block.args, args, strict=True)
-        )
+        for arg, value in zip(block.args, args, strict=True):
+            self.arguments[arg] = self.arguments.get(value, value)
         b.ops += block.ops[:-1]
         b.loc = last.loc
         if isinstance(last, cf.CondBranch):
             arms = [Builder(loc=last.loc), Builder(loc=last.loc)]
             taken = [self.jump(arm, *edge, depth) for arm, edge in zip(arms, last.edges, strict=True)]
             ways = _branch(b, last.condition, arms, taken)
+        elif isinstance(last, cf.Branch):
+            ways = self.jump(b, last.target, last.args, depth)
         else:
-            ways = (
-                self.jump(b, *last.edges[0], depth)
-                if isinstance(last, cf.Branch)
-                else {RETURN: Way(None, last.values)}
-            )
+            ways = {RETURN: Way(None, last.values)}
         for merge in self.merges[node]:
             flag, values = ways.pop(merge)
             if not ways:
@@ -95,9 +92,9 @@ class _Structuring:
         return ways
 
     def jump(self, b: Builder, target: int, args: list[Value], depth: int) -> Ways:
-        return (
-            {target: Way(None, args)} if target in self.is_merge else self.block(b, target, args, depth + 1)
-        )
+        if target in self.is_merge:
+            return {target: Way(None, args)}
+        return self.block(b, target, args, depth + 1)
 
 
 def _branch(b: Builder, condition: Value, arms: list[Builder], taken: list[Ways]) -> Ways:

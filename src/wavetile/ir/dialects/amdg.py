@@ -214,10 +214,8 @@ class LocalLoadPackedTransposed(Op):
         return None
 
     def verify(self) -> None:
-        buffer, tile = (
-            is_a(self, self.buffer, MemDesc, "its buffer"),
-            is_a(self, self.result, Tile, "its result"),
-        )
+        buffer = is_a(self, self.buffer, MemDesc, "its buffer")
+        tile = is_a(self, self.result, Tile, "its result")
         operand = tile.encoding
         require(self, isinstance(operand, DotOperand), "needs its result to have a dot operand's encoding")
         order = getattr(buffer.encoding, "order", None) or ()

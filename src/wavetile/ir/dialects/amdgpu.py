@@ -34,12 +34,8 @@ class Dpp(LaneMove):
 
     def verify(self) -> None:
         has_type(self, self.src, self.old.type, "both operands")
-        fits = len(self.permutation) == 4 * (self.kind == "quad_perm") and set(self.permutation) <= {
-            0,
-            1,
-            2,
-            3,
-        }
+        count = 4 if self.kind == "quad_perm" else 0
+        fits = len(self.permutation) == count and all(0 <= lane < 4 for lane in self.permutation)
         require(self, fits, "takes four lanes from 0 to 3 for quad_perm, and otherwise none")
         require(self, 0 <= self.row_mask | self.bank_mask < 16, "has a mask of more than four bits")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+from ...layout import gf2
 from ..checks import ends_in, have_types, holds, require
 from ..core import Block, Op, Value, op
 from ..syntax import Key, Keys, choices
@@ -72,7 +73,7 @@ class SubgroupReduce(Op):
         kind = Int | Float if self.kind in ("add", "mul") else Float if self.kind.endswith("f") else Int
         holds(self, self.src, kind, f"the source of '{self.kind}'")
         for name, count in (("size", self.cluster_size), ("stride", self.cluster_stride)):
-            if count is not None and (count < 1 or count.bit_count() != 1):
+            if count is not None and not gf2.is_power_of_two(count):
                 raise self.error(f"has cluster {name} {count}, which is not a power of two")
         require(self, self.cluster_size or self.cluster_stride == 1, "has a cluster stride but no size")
 

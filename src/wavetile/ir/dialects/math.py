@@ -117,6 +117,5 @@ class Atan2(Binary): ...
 class PowF(Binary): ...
 
 
-# Exp, Exp2, Log and Log2 are native up to 32 bits only.
 NATIVE = (Fma, AbsF, AbsI, Floor, Ceil, Trunc, RoundEven, Sqrt, Rsqrt, CtLz, CtTz, CtPop, CopySign)
 NATIVE_UP_TO_F32 = (Exp, Exp2, Log, Log2)

@@ -189,10 +189,8 @@ class Gather(Op):
         return self.indices.type.with_element(self.src.type.element)
 
     def verify(self) -> None:
-        source, indices = (
-            is_a(self, self.src, Tile, "its source"),
-            is_a(self, self.indices, Tile, "its indices"),
-        )
+        source = is_a(self, self.src, Tile, "its source")
+        indices = is_a(self, self.indices, Tile, "its indices")
         holds(self, self.indices, Int, "its indices")
         require(self, self.result.type.shape == indices.shape, "needs its result to have its indices' shape")
         same_element(self, self.src, self.result)

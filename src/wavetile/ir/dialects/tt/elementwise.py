@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+from ....layout import gf2
 from ...checks import ends_in, have_types, holds, require
 from ...core import Block, Op, Value, op
 from ...syntax import Key, Keys, choices
@@ -136,10 +137,8 @@ class MapElementwise(Op):
         return None
 
     def verify(self) -> None:
-        require(
-            self, 0 < self.pack <= 1024 and self.pack.bit_count() == 1, "needs `pack` to be a power of two"
-        )
-
+        fits = gf2.is_power_of_two(self.pack) and self.pack <= 1024
+        require(self, fits, "needs `pack` to be a power of two, up to 1024")
         require(self, self.results, "needs a result")
 
         def packed(values: list[Value]) -> list[Type]:

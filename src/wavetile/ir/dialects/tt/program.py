@@ -23,11 +23,14 @@ class Func(Op):
 
     def verify(self) -> None:
         require(self, len(self.arg_attrs) == len(self.body.args), "needs one dictionary for each argument")
-        first = self.body.ops[0] if self.body.ops else None
-        for block in first.nodes if isinstance(first, cf.Graph) else [self.body] if first else []:
-            if block is self.body or not (block.ops and isinstance(block.terminator, cf.Jump)):
-                last = ends_in(self, block, Return)
-                have_types(last, last.values, self.result_types, "value")
+        if not self.body.ops:  # only declared
+            return
+        exits = [self.body]
+        if isinstance(graph := self.body.ops[0], cf.Graph):
+            exits = [node for node in graph.nodes if not (node.ops and isinstance(node.terminator, cf.Jump))]
+        for block in exits:
+            last = ends_in(self, block, Return)
+            have_types(last, last.values, self.result_types, "value")
 
 
 @op("tt.return", "attr-dict{ $values : type($values)}", terminates=True)
