@@ -104,6 +104,7 @@ def calling(name, callee, times=1):
         ),
         ("tt.func @kernel() {\ncf.br ^again\n^again:\ncf.br ^again\n}", "jumps backwards"),
         ("tt.func @kernel(%x: i32) {\n%0 = llvm.add %x, %x : i32\ntt.return\n}", "is not tile IR"),
+        ('tt.func @kernel() { "ttng.fence_async"() : () -> () tt.return }', "is for sm_90"),
         ("tt.func @kernel(%x: tensor<4xi32>) { tt.return }", "argument 0 is a tensor"),
         ("tt.func @kernel(%x: i32 {tt.divisibility = 0}) { tt.return }", "a positive integer"),
         ('tt.func @kernel(%x: i32 {tt.divisibility = "16"}) { tt.return }', "a positive integer"),

@@ -34,7 +34,7 @@ def adopt(module: Module, context: Context) -> None:
         if any(isinstance(arg.type, MemDesc | Token) for arg in function.body.args):
             raise function.error("takes shared memory or a token as an argument, which cannot be compiled")
         for op in function.walk():
-            _check_op(op)
+            _check_op(op, context)
             if laid_out:
                 _check_laid_out(op, module, context)
         _rules.apply(function)
@@ -74,9 +74,11 @@ def require_layouts(module: Module) -> None:
         raise first.error("has a tensor without a layout, but this pass works on layouts")
 
 
-def _check_op(op: Op) -> None:
+def _check_op(op: Op, context: Context) -> None:
     is_tile_op = op.name.partition(".")[0] in _DIALECTS or isinstance(op, _OTHER_TILE_OPS)
     require(op, is_tile_op, "is not tile IR, so it cannot be compiled")
+    if op.name.startswith("ttng.") and context.target.name != "sm_90":
+        raise op.error(f"is for sm_90, not {context.target.name}; start from the .ttir")
     if isinstance(op, tt.DescriptorReduce) and op.kind in ("inc", "dec"):
         raise op.error(f"cannot be compiled with the kind {op.kind!r}")
     if isinstance(op, tt.Store | tt.AtomicRMW | tt.AtomicCAS):
@@ -88,8 +90,6 @@ def _check_op(op: Op) -> None:
 def _check_laid_out(op: Op, module: Module, context: Context) -> None:
     if op.attrs.get("ttg.num-warps", module.num_warps) != module.num_warps:
         raise op.error("has a number of warps of its own, which cannot be compiled")
-    if op.name.startswith("ttng.") and context.target.name != "sm_90":
-        raise op.error(f"is for sm_90, not {context.target.name}; start from the .ttir")
     if isinstance(op, _DESCRIPTOR_ACCESSES) and not context.target.has_descriptor(op.desc, module):
         raise op.error("cannot be compiled once it has a layout; start from the .ttir")
     if isinstance(op, tt.Cat) or (isinstance(op, tt.Reshape) and op.allow_reorder):
