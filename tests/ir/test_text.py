@@ -142,13 +142,13 @@ def scaled_rows(a, b, out, steps):
 @pytest.mark.parametrize("target", ["gfx950", "sm_90"])
 def test_every_stage_reads_back(target, monkeypatch):
     backend, texts = type(get_target(target)), []
-    assemble = backend.assemble
+    llvm_text = backend.llvm_text
 
-    def spy(self, kernel, context):
+    def spy(self, kernel):
         texts.append(ir.to_text(Module(Block((), [kernel])), locations=True))
-        return assemble(self, kernel, context)
+        return llvm_text(self, kernel)
 
-    monkeypatch.setattr(backend, "assemble", spy)
+    monkeypatch.setattr(backend, "llvm_text", spy)
     x = np.zeros(8192, np.float16)
     stages = scaled_rows.compile(x, x, x.astype(np.float32), 2, target=target).asm
     assert "llvm.func" in texts[0]

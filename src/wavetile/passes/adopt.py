@@ -12,12 +12,12 @@ from ..ir.dialects import amdg, arith, gpu, llvm, rocdl, tt, ttg, ub
 from ..ir.rewrite import Replacement, Rules
 from ..ir.types import Float, Index, Int, MemDesc, Pointer, TensorDesc, Tile, Token, Type, i64
 from ..layout import gf2
+from .coalesce import DESCRIPTOR_ACCESSES
 
 MAX_ELEMENTS = 1 << 20  # in a tile, as in Triton
 
 _DIALECTS = ("tt", "ttg", "ttng", "amdg", "wt", "arith", "math", "scf", "ub")
 _OTHER_TILE_OPS = (gpu.Barrier, llvm.Assume, rocdl.Hint)
-_DESCRIPTOR_ACCESSES = (tt.DescriptorLoad, tt.DescriptorStore, tt.DescriptorReduce)
 _INT_BITS = (1, 8, 16, 32, 64)
 _CONSTANT_MEMORY = 4
 _GLOBAL_MEMORY = (0, 1, _CONSTANT_MEMORY)  # the address spaces that a pointer may have
@@ -90,7 +90,7 @@ def _check_op(op: Op, context: Context) -> None:
 def _check_laid_out(op: Op, module: Module, context: Context) -> None:
     if op.attrs.get("ttg.num-warps", module.num_warps) != module.num_warps:
         raise op.error("has a number of warps of its own, which cannot be compiled")
-    if isinstance(op, _DESCRIPTOR_ACCESSES) and not context.target.has_descriptor(op.desc, module):
+    if isinstance(op, DESCRIPTOR_ACCESSES) and not context.target.has_descriptor(op.desc, module):
         raise op.error("cannot be compiled once it has a layout; start from the .ttir")
     if isinstance(op, tt.Cat) or (isinstance(op, tt.Reshape) and op.allow_reorder):
         # Registers stay as they are, so the same threads have to be copies of one another on both sides.
