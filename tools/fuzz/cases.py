@@ -7,6 +7,7 @@ and `z_float16` is the same memory under another name.
 
 import functools
 import json
+import math
 import re
 import textwrap
 from dataclasses import asdict, dataclass, field
@@ -43,6 +44,11 @@ class Case:
     sanitize: bool = False
     options: dict = field(default_factory=dict)
     verify: bool = True  # the IR after every pass, which adds half to the time
+    outer_axes: list[int] = field(default_factory=lambda: [1, 1])  # of the grid; they divide `programs`
+
+    @property
+    def grid(self):
+        return self.programs // math.prod(self.outer_axes), *self.outer_axes
 
     def to_text(self):
         launch = asdict(self)
@@ -82,6 +88,7 @@ class Case:
     def model_scope(self, names):
         """The globals under which the model runs this kernel's statements, and the outputs."""
         values, outputs = self.arguments(names, model.Memory, model.Pointer)
+        model.state.grid = self.grid
         scalars = {name: model.Tile(np.int32(value)) for name, value in self.scalars.items()}
         scope = {"tl": model.tl, "jit": lambda function: function, "range": model.counted}
         exec(COMBINERS, scope)

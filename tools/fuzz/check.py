@@ -105,7 +105,7 @@ def launch(case, seen, cuda):
             if case.target in NVIDIA_TARGETS and not cuda:  # nothing emulates these
                 scope["kernel"].compile(**values, **options, target=case.target)
                 return {}
-            scope["kernel"][(case.programs,)](**values, **options)
+            scope["kernel"][case.grid](**values, **options)
     return {dtype: fetch(storage, dtype) for dtype, storage in outputs.items()}
 
 

@@ -9,6 +9,14 @@ from .writer import COMMON, FP8, Unsuitable, Variable, Writer, placed_at
 
 DOTS = [("float16", "float32")] * 4 + [("bfloat16", "float32"), ("float32", "float32"), ("int8", "int32")]
 DOTS += [("float64", "float64"), ("float16", "float16")] + [(dtype, "float32") for dtype in FP8]
+BOUNDS = ["3", "5", "1", "0", "m % 7", "tl.program_id(0)", "1, 8, 2", "minus % 5, 2", "4, 0, -1"]
+# The counter wraps after the last iteration, and what is computed from it may too: not under the sanitiser.
+EXTREME_BOUNDS = [
+    "huge - 40, huge, 19",
+    "-3, huge, 1 << 30",
+    "30 - huge, -huge, -23",
+    "5, -2**31, -2**30 - 1",
+]
 
 
 def generate(seed, target, optional_passes):
@@ -26,6 +34,8 @@ def generate(seed, target, optional_passes):
         options |= {"matrix_instr_nonkdim": chance.choice([16, 32]), "kpack": chance.choice([1, 2])}
     programs, skew = chance.choice([1, 2, 3, 3, 9]), chance.choice([0, 0, 0, 1, 2, 4])
     case = Case("", programs, scalars, skew, target, chance.random() < 0.5, options, seed % 5 == 0)
+    if chance.random() < 0.2:
+        case.programs, case.outer_axes = chance.choice([(2, [2, 1]), (6, [3, 1]), (4, [1, 2]), (8, [2, 2])])
     case.body = _Statements(chance, case).kernel()
     return case
 
@@ -33,7 +43,7 @@ def generate(seed, target, optional_passes):
 class _Statements(Writer):
     def kernel(self):
         if self.odds(0.08):
-            self.lines += [f"if tl.program_id(0) == {self.case.programs // 2 + 1}:", "    return"]
+            self.lines += [f"if {self.program} == {self.case.programs // 2 + 1}:", "    return"]
         for _ in range(self.chance.randint(2, 9)):
             self.attempt(self.statement)
         text = "\n".join(self.lines)
@@ -294,10 +304,9 @@ class _Statements(Writer):
 
     def for_header(self):
         self.counters.append(counter := self.name())
-        bounds = self.pick(
-            ["3", "5", "1", "0", "m % 7", "tl.program_id(0)", "1, 8, 2", "minus % 5, 2", "4, 0, -1"]
-        )
-        return f"for {counter} in {self.pick([f'range({bounds})', f'tl.range({bounds}, num_stages=3)'])}:"
+        bounds = self.pick(BOUNDS if self.case.sanitize or self.odds(0.9) else EXTREME_BOUNDS)
+        hint = self.pick(["", "", "", "num_stages=3", "num_stages=3", "loop_unroll_factor=2"])
+        return f"for {counter} in {f'tl.range({bounds}, {hint})' if hint else f'range({bounds})'}:"
 
     def nested(self, header, carried, first=None, least=1):
         known, counters = len(self.variables), len(self.counters) - header.startswith(("for", "while"))

@@ -28,7 +28,7 @@ class Undefined(Exception):
 
 
 def require(condition, what):
-    if not np.all(condition):
+    if not (condition.all() if isinstance(condition, np.ndarray) else condition):
         raise Undefined(what)
 
 
@@ -135,7 +135,7 @@ class Memory:
             program, barriers, serial = earlier[:, at]
             ordered = (program == me) & ((barriers < state.barriers) | (serial == pointer.serial))
             require((program == NOBODY) | ordered, "a race")
-        alone = np.isin(owners[0, at], (NOBODY, me))
+        alone = (owners[0, at] == NOBODY) | (owners[0, at] == me)
         owners[:, at] = np.where(alone, np.array(now)[:, None], SEVERAL)
 
 
@@ -163,6 +163,7 @@ class Pointer:
 
 class state:
     program = barriers = 0
+    grid = (1, 1, 1)
 
 
 def debug_barrier():
@@ -221,7 +222,11 @@ atomic_add, atomic_max, atomic_min, atomic_xor = map(
 
 
 def program_id(axis):
-    return Tile(np.int32(state.program if axis == 0 else 0))
+    return Tile(np.int32(np.unravel_index(state.program, state.grid, order="F")[axis]))
+
+
+def num_programs(axis):
+    return Tile(np.int32(state.grid[axis]))
 
 
 def arange(start, end):
@@ -233,7 +238,7 @@ def full(shape, value, dtype):
     return Tile(np.full(shape, value, dtype))
 
 
-def counted(*bounds, num_stages=None):
+def counted(*bounds, num_stages=None, loop_unroll_factor=None):
     """Both `range` and `tl.range`."""
     steps = range(*(int(getattr(bound, "data", bound)) for bound in bounds))
     require(len(steps) <= MOST_TRIPS, "a long loop")

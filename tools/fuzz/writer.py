@@ -17,6 +17,9 @@ NUMBERS = INTEGERS + FLOATS
 COMMON = ("float16", "float32", "int32") * 3 + NUMBERS
 FP8 = ("float8e5", "float8e4nv")  # only as operands of dots
 ARRAYS = [f"{role}_{dtype}" for role in "xyz" for dtype in NUMBERS] + [f"x_{dtype}" for dtype in FP8]
+FLAT_PROGRAM_ID = (
+    "((tl.program_id(2) * tl.num_programs(1) + tl.program_id(1)) * tl.num_programs(0) + tl.program_id(0))"
+)
 
 
 class Variable(NamedTuple):
@@ -45,6 +48,7 @@ class Writer:
         if self.largest > 8192:
             self.extents = [128, self.largest >> self.pick([7, 8]), 4]
         self.regular = self.odds(0.35)  # addresses as tidy as real kernels have, which take the fast paths
+        self.program = "tl.program_id(0)" if case.grid[0] == case.programs else FLAT_PROGRAM_ID
         scope, _ = case.model_scope(ARRAYS)
         self.scopes = [dict(scope) for _ in range(case.programs)]
 
@@ -125,8 +129,9 @@ class Writer:
     # Index arithmetic.
 
     def scalar(self):
+        axis = self.pick([axis for axis, count in enumerate(self.case.grid) if count > 1] or [0])
         return self.pick(
-            ["n", "m", "minus", "tl.program_id(0)", "(tl.program_id(0) - 1)", *self.counters * 3]
+            ["n", "m", "minus", f"tl.program_id({axis})", "(tl.program_id(0) - 1)", *self.counters * 3]
         )
 
     def positions(self, shape, axis, twisted=False):
@@ -243,7 +248,7 @@ class Writer:
         if self.used + size * self.case.programs >= OUTPUT - 16:
             raise Unsuitable
         self.used += size * self.case.programs
-        return start + f" + tl.program_id(0) * {size}" * (not shared), at
+        return start + f" + {self.program} * {size}" * (not shared), at
 
 
 def placed_at(axes, rank):

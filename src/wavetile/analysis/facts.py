@@ -35,9 +35,8 @@ class Facts:
 
     def __init__(self, function: tt.Func) -> None:
         self.function = function
-        self.sources: dict[
-            Value, list[Value]
-        ] = {}  # what flows into a block's argument, or a region's result
+        # What flows into a block's argument, or a region's result.
+        self.sources: dict[Value, list[Value]] = {}
         self._known: dict[Value, Known] = {}
         self._wraps: dict[Op, bool] = {}
         self._assumed: dict[Value, list[Assumption]] = {}
@@ -116,11 +115,12 @@ class Facts:
         self._known.update(outer_known)
 
     def _op(self, op: Op) -> None:
-        known, self._wraps[op] = transfer(op, [self.known(operand) for operand in op.operands])
+        known, self._wraps[op] = transfer(op, list(map(self.known, op.operands)))
+        type = op.results[0].type
         if op.attrs and len(op.results) == 1:
-            known = with_hints(known, op.result.type, op.attrs)
+            known = with_hints(known, type, op.attrs)
         for result in op.results:
-            self._define(result, known if result.type is op.result.type else unknown(result.type))
+            self._define(result, known if result.type is type else unknown(result.type))
 
     def _region_op(self, op: Any) -> None:
         if isinstance(op, scf.For | scf.While):

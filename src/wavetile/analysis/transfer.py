@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import Any, NamedTuple
 
 from ..base import intervals
@@ -27,6 +27,7 @@ class Known(NamedTuple):
         return self.range[0] if self.range[0] == self.range[1] else None
 
 
+@cache
 def is_integer(type: Type) -> bool:
     return isinstance(type.scalar, Int | Index)
 
@@ -44,6 +45,7 @@ def unknown(type: Type) -> Known:
     return Known(intervals.whole(bits), (Axis(),) * max(type.rank, 1))
 
 
+@lru_cache(1024)
 def exactly(number: int, type: Type) -> Known:
     return Known((number, number), tuple(Axis(1, power_of_two_in(number), n) for n in type.shape or (1,)))
 
@@ -76,7 +78,8 @@ def transfer(op: Op, operands: Sequence[Known]) -> tuple[Known, bool]:
     """What is known of each result, and whether the op may wrap."""
     type = op.results[0].type
     if name := interval_rule(op):
-        return _arithmetic(op, name, operands[0], operands[-1])
+        widths = op.operands[0].type.scalar.bits, type.scalar.bits
+        return _arithmetic(name, operands[0], operands[-1], *widths, "wt.no_wrap" in op.attrs)
     if rule := _RULES.get(op.__class__):
         return rule(op, *operands), False
     if op.elementwise and type.shape and (op.pure or (isinstance(op, tt.Load) and not op.is_volatile)):
@@ -86,12 +89,13 @@ def transfer(op: Op, operands: Sequence[Known]) -> tuple[Known, bool]:
     return unknown(type), True
 
 
-def _arithmetic(op: Op, name: str, a: Known, b: Known) -> tuple[Known, bool]:
-    type = op.result.type
-    bits = type.scalar.bits
-    exact = intervals.RULES[name](a.range, b.range, op.operands[0].type.scalar.bits)
+@lru_cache(4096)  # each pass analyses much the same code afresh
+def _arithmetic(
+    name: str, a: Known, b: Known, operand_bits: int, bits: int, no_wrap: bool
+) -> tuple[Known, bool]:
+    exact = intervals.RULES[name](a.range, b.range, operand_bits)
     fits = intervals.contains(intervals.whole(bits), exact)
-    wraps = not fits and "wt.no_wrap" not in op.attrs
+    wraps = not fits and not no_wrap
     if not fits:
         whole = intervals.whole(bits)
         exact = intervals.reinterpret(exact, bits) if wraps else intervals.intersect(whole, exact)
@@ -293,11 +297,14 @@ def with_hints(known: Known, type: Type, attrs: dict[str, Any]) -> Known:
         known = known._replace(range=intervals.intersect(known.range, attrs["wt.range"]))
     if not has_hints(attrs):
         return known
-    shape = type.shape or (1,)
-    hints = [hint_of(attrs, name, len(shape)) for name in HINTS]
+    return _hinted(known, type, *(hint_of(attrs, name, max(type.rank, 1)) for name in HINTS))
+
+
+@lru_cache(1024)
+def _hinted(known: Known, type: Type, *hints: tuple[int, ...]) -> Known:
     along = [
         axes.hinted(axis, length, unit_of(type), *promised)
-        for axis, length, *promised in zip(known.axes, shape, *hints, strict=True)
+        for axis, length, *promised in zip(known.axes, type.shape or (1,), *hints, strict=True)
     ]
     if any(axis.apparent for axis in along):  # users write (16, 16) and mean the start of each row
         along = [
@@ -314,13 +321,14 @@ def has_hints(attrs: dict[str, Any]) -> bool:
     return not attrs.keys().isdisjoint(HINTS)
 
 
-def hint_of(attrs: dict[str, Any], name: str, rank: int) -> list[int]:
+def hint_of(attrs: dict[str, Any], name: str, rank: int) -> tuple[int, ...]:
     """One power of two for each axis. A hint of the wrong rank says nothing."""
-    hint = attrs.get(name, 1)
+    if (hint := attrs.get(name)) is None:
+        return (1,) * rank
     numbers = [hint] if isinstance(hint, int) else getattr(hint, "values", hint)
     if not isinstance(numbers, Sequence) or len(numbers) != rank:
-        return [1] * rank
-    return [power_of_two_in(n) if isinstance(n, int) and n > 0 else 1 for n in numbers]
+        return (1,) * rank
+    return tuple(power_of_two_in(n) if isinstance(n, int) and n > 0 else 1 for n in numbers)
 
 
 def one_of(choices: Sequence[Known], type: Type) -> Known:

@@ -128,7 +128,7 @@ def remove_dead(root: Op) -> None:
     def sweep(block: Block) -> None:
         kept = []
         for op in reversed(block.ops):
-            if not live.isdisjoint(op.results) or has_effects(op):
+            if not live.isdisjoint(op.results) or (not op.pure and has_effects(op)):
                 kept.append(op)
                 live.update(op.operands)
                 if op.region_fields:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 if TYPE_CHECKING:
@@ -28,15 +29,15 @@ class Type:
         fields = ", ".join(repr(getattr(self, name)) for name in self.__match_args__)
         return f"{type(self).__name__}({fields})"
 
-    @property
+    @cached_property
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def scalar(self) -> Any:
         """The type of one element; for a scalar, itself."""
         return self
@@ -59,7 +60,7 @@ class Float(Type):
     exponent_bits: int
     mantissa_bits: int
 
-    @property
+    @cached_property
     def bits(self) -> int:
         return 1 + self.exponent_bits + self.mantissa_bits
 
@@ -88,16 +89,14 @@ class Tile(Type):
     def __new__(cls, shape: Sequence[int], element: Type, encoding: Any = None) -> Self:
         return super().__new__(cls, tuple(shape), element, encoding)
 
-    @property
+    @cached_property
     def scalar(self) -> Any:
         return self.element
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
         """The encoding as a linear map, without registers that repeat others."""
-        if "_layout" not in self.__dict__:
-            self._layout: Layout = self.encoding.layout(self.shape).compact()
-        return self._layout
+        return self.encoding.layout(self.shape).compact()
 
     def with_element(self, element: Type) -> Tile:
         return Tile(self.shape, element, self.encoding)
@@ -128,7 +127,7 @@ class MemDesc(Type):
         whole = tuple(alloc_shape or shape)
         return super().__new__(cls, tuple(shape), element, encoding, mutable, whole, space)
 
-    @property
+    @cached_property
     def scalar(self) -> Any:
         return self.element
 
@@ -151,11 +150,11 @@ class Vector(Type):
     length: int
     element: Any
 
-    @property
+    @cached_property
     def scalar(self) -> Any:
         return self.element
 
-    @property
+    @cached_property
     def bits(self) -> int:
         return self.length * self.element.bits
 
@@ -174,7 +173,7 @@ class Address(Type):
     __match_args__ = ("space",)
     space: int
 
-    @property
+    @cached_property
     def bits(self) -> int:
         return 32 if self.space in (3, 5) else 128 if self.space == 8 else 64
 

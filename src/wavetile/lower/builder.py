@@ -50,6 +50,7 @@ class Code:
         self.scopes = [Scope([])]
         self._depth: dict[Value, int] = {}  # the scope that defines each value; 0 if it is missing
         self._constants: dict[tuple[Type, str], Value] = {}
+        self._integers: dict[tuple[Type, float], Value] = {}  # a quicker way to most of those
         self._parts: dict[Value, Sequence[Value]] = {}  # what each vector was packed from
         self._count = 0
 
@@ -126,6 +127,8 @@ class Code:
 
     def constant(self, value: float, type: Type = i32) -> Value:
         """A scalar, or a vector full of it."""
+        if known := self._integers.get((type, value)):
+            return known
         scalar = type.scalar
         value = float(value) if isinstance(scalar, Float) else wrap(int(value), scalar.bits)
         if not self.fold:
@@ -135,6 +138,8 @@ class Code:
             op = llvm.Constant(value, type=type)
             self.scopes[0].ops.append(op)
             known = self._constants[key] = op.result
+            if isinstance(scalar, Int):
+                self._integers[type, value] = known
         return known
 
     def poison(self, type: Type) -> Value:
@@ -185,7 +190,7 @@ class Code:
             value = value.op.src
         if value.type is type:
             return value
-        if self.fold and repr(number(value)) in ("0", "0.0"):
+        if self.fold and number(value) == 0 and repr(number(value)) != "-0.0":
             return self.constant(0, type)
         return self.shared(llvm.CASTS["bitcast"], value, type=type)
 
@@ -221,6 +226,8 @@ class Code:
     def to_words(self, values: Sequence[Value]) -> list[Value]:
         """Numbers of 8 bits or more, packed into i32s; or into one narrower integer if they are that few."""
         bits = values[0].type.bits
+        if bits == 32:
+            return [self.bitcast(value, i32) for value in values]
         if bits > 32:
             return [word for value in values for word in self.unpack(self.bitcast(value, Vector(2, i32)))]
         count = min(32 // bits, len(values))
@@ -229,6 +236,8 @@ class Code:
 
     def from_words(self, words: Sequence[Value], type: Any) -> list[Value]:
         """The inverse of `to_words`."""
+        if type.bits == 32:
+            return [self.bitcast(word, type) for word in words]
         if type.bits > 32:
             return [self.bitcast(self.pack(words[i : i + 2]), type) for i in range(0, len(words), 2)]
         count = words[0].type.bits // type.bits

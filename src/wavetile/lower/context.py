@@ -17,7 +17,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..analysis import Facts
@@ -67,6 +67,7 @@ class Fragment:
         return [held[element] for element in elements]
 
 
+@cache
 def register_type(type: Type) -> Any:
     """What holds one element in a thread: pointers are addresses, and fp8 numbers are bytes."""
     element = type.element if isinstance(type, Tile) else type
@@ -90,9 +91,9 @@ class Lowering(ABC):
         self.warp_size = module.warp_size
         self.code = Arithmetic(fold)
         self.float_flags = "contract" if context.options.enable_fp_fusion else ""
-        self.loaded_widths: dict[
-            Value, int | None
-        ] = {}  # of tiles that may still be on their way from memory
+        # Of tiles that may still be on their way from memory.
+        self.loaded_widths: dict[Value, int | None] = {}
+        self._scalar_layout = Layout((), (), [0] * gf2.log2(self.warp_size), [0] * gf2.log2(self.num_warps))
         self._regs: dict[Value, list[Value]] = {}
 
     @cached_property
@@ -120,9 +121,7 @@ class Lowering(ABC):
 
     def layout(self, type: Type) -> Layout:
         """A tile's layout; for a scalar, that of one element which every thread holds."""
-        if isinstance(type, Tile):
-            return type.layout
-        return Layout((), (), [0] * gf2.log2(self.warp_size), [0] * gf2.log2(self.num_warps))
+        return type.layout if isinstance(type, Tile) else self._scalar_layout
 
     def fragment(self, value: Value) -> Fragment:
         return Fragment(self.layout(value.type), self._regs[value])

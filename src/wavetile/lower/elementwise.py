@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from ..ir import Op, Value
 from ..ir.dialects import arith, llvm, math, tt
 from ..ir.floats import rounded, to_bits
-from ..ir.types import Float, Int, Vector, byte_size, f32, i32, i64
+from ..ir.types import Float, Int, Type, Vector, byte_size, f32, i32, i64
 from ..layout import gf2
 from .builder import number
 from .context import Lowering, register_type, rule
@@ -77,16 +78,23 @@ _DEFINED_AT_EXTREME: dict[type[Op], str] = {
 _TAKE_FP8 = (arith.Select, arith.Bitcast, tt.Bitcast, tt.FpToFp, math.AbsF)
 
 
+@cache
+def _is_fp8(type: Type) -> bool:
+    return isinstance(type.scalar, Float) and type.scalar.bits == 8
+
+
 def each(lw: Lowering, op: Op, emit: Callable[..., Value]) -> list[Value]:
     """Call `emit` on the operands of each element: two at a time, as vectors, if the target prefers."""
-    layout = lw.layout(op.result.type)
-    types = (op.operands[0].type.scalar, op.result.type.scalar)
-    if any(isinstance(type, Float) and type.bits == 8 for type in types) and not isinstance(op, _TAKE_FP8):
+    operands, type = op.operands, op.result.type
+    if (_is_fp8(operands[0].type) or _is_fp8(type)) and not isinstance(op, _TAKE_FP8):
         raise op.error("cannot compute in fp8; convert with tt.fp_to_fp first")
-    rows = list(zip(*(lw.regs(operand, layout) for operand in op.operands), strict=True))
+    layout = lw.layout(type)
+    rows = list(zip(*[lw.regs(operand, layout) for operand in operands], strict=True))
+    if len(rows) == 1:
+        return [emit(*rows[0])]
     distinct = list(dict.fromkeys(rows))  # broadcasts and ruled-out registers repeat the same operands
     code, results = lw.code, {}
-    if lw.takes_pairs(op, register_type(op.result.type)):
+    if lw.takes_pairs(op, register_type(type)):
         for first, second in zip(distinct[::2], distinct[1::2], strict=False):
             both = emit(*map(code.pack, zip(first, second, strict=True)))
             results[first], results[second] = code.unpack(both)
@@ -122,7 +130,7 @@ def constant(lw: Lowering, op: arith.Constant) -> list[Value]:
     type, layout = op.result.type, lw.layout(op.result.type)
 
     def one(value: Any) -> Value:
-        if isinstance(type.scalar, Float) and type.scalar.bits == 8:
+        if _is_fp8(type):
             value = to_bits(value, type.scalar)
         return lw.code.constant(value, register_type(type.scalar))
 
