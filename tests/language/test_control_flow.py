@@ -1,5 +1,7 @@
 """Each function is run by Python and by the emulator, on the same inputs."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -191,3 +193,37 @@ def test_a_loop_carries_an_aggregate():
     out = np.zeros(6, np.int32)
     mark[(1,)](out, 3)
     assert out.tolist() == [1, 0, 2, 0, 3, 0]
+
+
+@pytest.mark.parametrize("can_break", [False, True])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_range_may_reach_the_limits_of_its_type(dtype, can_break):
+    @jit
+    def indices(out, bounds, CAN_BREAK: tl.constexpr):
+        n = 0
+        for i in range(tl.load(bounds), tl.load(bounds + 1), tl.load(bounds + 2)):
+            tl.store(out + n, i)
+            n += 1
+            if CAN_BREAK and n == 8:
+                break
+
+    least, most = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    ends = [least, least + 1, least + 2, 5, most - 1, most]
+    for bounds in itertools.product(ends, ends, [least, least // 2, -2, -1, 1, 2, -least // 2, most]):
+        expected = list(range(*bounds)[:8])
+        if len(expected) < 8:
+            out = np.full(8, 77, dtype)
+            indices[(1,)](out, np.array(bounds, dtype), can_break, num_warps=1)
+            assert out.tolist() == expected + [77] * (8 - len(expected)), bounds
+
+
+def test_a_downward_loop_keeps_its_accesses_wide():
+    @jit
+    def backwards(x, start, end):
+        for i in range(start, end, -256):
+            tl.store(x + i + tl.arange(0, 256), 1.0)
+
+    x = np.zeros(1024, np.float32)
+    compiled = backwards[(1,)](x, 516, 3, num_warps=1)
+    assert np.flatnonzero(x).tolist() == list(range(4, 772))
+    assert "store_dwordx4" in compiled.asm["amdgcn"]

@@ -19,9 +19,9 @@ from ..ir import Block, Value
 from ..ir.dialects import arith, scf, tt
 from ..ir.rewrite import replace_uses
 from ..language import loops
-from ..language.arithmetic import promote, where
+from ..language.arithmetic import maximum, promote, where
 from ..language.building import fresh
-from ..language.casts import item, known_number, signed_index_type, to_tensor
+from ..language.casts import constant, item, known_number, signed_index_type, to_tensor
 from ..language.compile_time import unwrap
 from ..language.values import Handle, handles, map_handles, tensor, with_parts
 from .expressions import truth
@@ -81,6 +81,34 @@ def _is_negative(step: tensor) -> bool | tensor:
     if known is not None:
         return known < 0
     return False if _is_positive(step.handle) else step < 0
+
+
+def _counted_upward(
+    start: tensor, end: tensor, step: tensor
+) -> tuple[tensor, tensor, tensor, Callable[[tensor], tensor]]:
+    """Bounds and a step for the IR, which counts upward only; and how to get the index from that count.
+
+    A loop that goes down counts `-index`, which keeps what divides the index in the analyses' sight. But the
+    least integer has no negative. From there the loop never runs. Down to there, the count of the last index
+    could be the greatest integer, which no bound lies above. That index is odd, so such a loop counts one
+    lower if any of its indices is odd.
+    """
+    downward = _is_negative(step)
+    if downward is False:
+        return start, end, step, lambda count: count
+
+    def either(down: tensor, up: tensor) -> tensor:
+        return down if downward is True else where(downward, down, up)
+
+    least = constant(start.dtype.get_int_min_value(), start.dtype)
+    lowered = (end == least).to(start.dtype) & (start | step)
+    lower, upper = -start - lowered, where(start == least, least, -maximum(end, least + 1))
+    return (
+        either(lower, start),
+        either(upper, end),
+        either(-step, step),
+        lambda count: either(-count - lowered, count),
+    )
 
 
 def _substituted(value: Any, mapping: dict[Value, Value]) -> Any:
@@ -209,25 +237,11 @@ class Loops(Statements):
             raise CompilationError(f"the bounds and step of a loop must be integers, not {bounds}")
         element = reduce(promote, (each.dtype for each in bounds))
         counter = signed_index_type(element)
-        lower, upper, step = (each.to(counter) for each in bounds)
-        downward = _is_negative(step)
-
-        def oriented(x: tensor) -> tensor:
-            """The IR counts upward only, so a loop that goes down counts the negated index."""
-            if isinstance(downward, tensor):
-                return where(downward, -x, x)
-            if not downward:
-                return x
-            number = known_number(x)
-            return -x if number is None else to_tensor(-number).to(counter)
-
-        lower, upper, step = map(oriented, (lower, upper, step))
+        lower, upper, step, index_at = _counted_upward(*(each.to(counter) for each in bounds))
         count = tensor(Value(counter.ir), counter)
-        body = self._body(node, lambda: self.bind(node.target, oriented(count).to(element)))
+        body = self._body(node, lambda: self.bind(node.target, index_at(count).to(element)))
         if body.exit.stopped is not False:
-            with self.builder.inside(body.block):
-                body.slots.append(Slot(lower.handle, count.handle, (count + step).handle))
-            self._repeat(body, lambda mapping: _substituted(count, mapping) < upper)
+            self._count_until_stopped(body, count, lower, upper, step)
             return
         self._close(body.block, body.slots)
         body.block.args.insert(0, count.handle)
@@ -236,6 +250,18 @@ class Loops(Statements):
             scf.For(lower.handle, upper.handle, step.handle, inits, body.block, attrs=dict(span.attrs))
         )
         self._continue_after(body, body.slots, loop.results)
+
+    def _count_until_stopped(
+        self, body: Body, count: tensor, lower: tensor, upper: tensor, step: tensor
+    ) -> None:
+        runs = lower < upper
+        goes_on = fresh(runs)
+        with self.builder.inside(body.block):
+            # The next count may wrap. The distance left, read as unsigned, cannot.
+            has_room = self.builder(arith.CmpI("ugt", (upper - count).handle, step.handle))
+            body.slots.append(Slot(lower.handle, count.handle, (count + step).handle))
+            body.slots.append(Slot(runs.handle, goes_on.handle, has_room))
+        self._repeat(body, lambda mapping: _substituted(goes_on, mapping))
 
     def on_While(self, node: ast.While) -> None:
         if node.orelse or any(isinstance(each, ast.NamedExpr) for each in ast.walk(node.test)):
