@@ -1,11 +1,16 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import wavetile
 import wavetile.language as tl
 from wavetile import CompilationError, Config, KernelFault
 from wavetile.base import cache
-from wavetile.runtime import autotuner, devices, parallel
+from wavetile.cli import main
+from wavetile.runtime import autotuner, devices, parallel, tuning_results
 from wavetile.runtime.tensors import TensorDescriptor
 
 from .kernels import fresh
@@ -143,6 +148,37 @@ def test_timings_are_kept_on_disk_for_each_key(timed):
     for n, expected in [(64, 2), (64, 2), (128, 4)]:
         run(tuned(16, 32, do_bench=do_bench, cache_results=True), n)
         assert len(trials) == expected
+
+
+def test_stored_timings_outlive_an_upgrade_but_not_damage_or_clearing(timed, tmp_path, monkeypatch):
+    trials, do_bench = timed
+    monkeypatch.setenv("WAVETILE_CACHE_DIR", str(tmp_path))
+
+    def tunes_again():
+        before = len(trials)
+        run(kernel := tuned(8, 16, 32, do_bench=do_bench, cache_results=True))
+        assert kernel.best_config.kwargs == {"BLOCK": 32}
+        return len(trials) > before
+
+    assert tunes_again()
+    monkeypatch.setattr(cache, "_compiler_stamp", lambda: "another release")
+    assert not tunes_again()
+    (path,) = tuning_results.files()
+    good = path.read_text()
+    for damaged in (good[:40], "[]", good.replace("[null, ", "["), good.replace('"64"', '"65"')):
+        path.write_text(damaged)
+        assert tunes_again()
+    assert "1 results of autotuning" in CliRunner().invoke(main, ["cache", "--clear"]).output
+    assert tunes_again()
+
+
+def test_timings_stored_in_format_1_are_still_used(timed, tmp_path, monkeypatch):
+    """The folder holds a file as a release wrote it. Never regenerate it, nor edit `bump`."""
+    trials, do_bench = timed
+    shutil.copytree(Path(__file__).with_name("stored"), tmp_path / "old")
+    monkeypatch.setenv("WAVETILE_CACHE_DIR", str(tmp_path / "old"))
+    run(kernel := tuned(8, 16, 32, do_bench=do_bench, cache_results=True))
+    assert not trials and kernel.best_config.kwargs == {"BLOCK": 32}
 
 
 def test_compiling_in_parallel_gives_the_same_code(tmp_path, monkeypatch):

@@ -78,7 +78,7 @@ def store(key: str, value: Any) -> None:
     with contextlib.suppress(OSError):
         secret = _read_or_make_secret()
         path = _path(secret, key)
-        _write(path, _checksum(secret, key, body) + b"\n" + body)
+        write_atomically(path, _checksum(secret, key, body) + b"\n" + body)
         _trim(path.parent)
 
 
@@ -95,8 +95,8 @@ def _checksum(secret: bytes, key: str, body: bytes) -> bytes:
     return _digest(secret, key.encode() + b"\n" + body).encode()
 
 
-def _write(path: Path, data: bytes) -> None:
-    """Atomically, and for this user's eyes only."""
+def write_atomically(path: Path, data: bytes) -> None:
+    """A reader finds all of it or none. Only this user may read it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
     try:
@@ -135,7 +135,7 @@ def _read_or_make_secret() -> bytes:
     with contextlib.suppress(OSError):
         return _read_secret()
     settings.cache_dir().mkdir(parents=True, exist_ok=True)
-    _write(_secret_path(), os.urandom(_SECRET_BYTES))
+    write_atomically(_secret_path(), os.urandom(_SECRET_BYTES))
     return _read_secret()  # of several processes that start together, the last to write wins
 
 

@@ -17,9 +17,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from wavetile.base import cache, settings
+from wavetile.base import settings
 from wavetile.base.errors import CompilationError, CompileTimeAssertionFailure, OutOfResources
-from wavetile.base.source import Describer
 
 from . import devices, memory
 from .errors import LaunchError
@@ -27,7 +26,6 @@ from .jit import JITFunction, KernelInterface, Request
 from .tensors import unwrapped
 
 _UNFIT = (OutOfResources, CompileTimeAssertionFailure)  # these rule out a configuration, not the kernel
-_RESULTS_VERSION = 1
 _CONFIG_OPTIONS = ("num_warps", "num_ctas", "num_stages", "maxnreg", "ir_override")
 _type_name = functools.cache(str)  # libraries build the same keys, to fill `Autotuner.cache` themselves
 
@@ -282,10 +280,12 @@ class Autotuner(Wrapper):
         kwargs: dict[str, Any],
     ) -> Config:
         from .parallel import compile_all, progress
+        from .tuning_results import TuningResult
 
-        identity = Describer().describe((self._kernel(), key, [config.all_kwargs() for config in configs]))
-        stored_as = cache.key("autotune", _RESULTS_VERSION, identity, device.target, device.properties())
-        timings = cache.load(stored_as) if self.cache_results else None
+        stored = None
+        if self.cache_results:
+            stored = TuningResult(self._kernel(), key, [config.all_kwargs() for config in configs], device)
+        timings = stored.load() if stored else None
         if timings is None:
             started = time.perf_counter()
             compile_all(self._requests(configs, args, kwargs))
@@ -295,8 +295,8 @@ class Autotuner(Wrapper):
             self.bench_time = time.perf_counter() - started
             if all(math.isinf(timing[0]) for timing in timings):
                 return configs[0]  # whose launch will say what is wrong
-            if self.cache_results:
-                cache.store(stored_as, timings)
+            if stored:
+                stored.store(timings)
         self.configs_timings = dict(zip(configs, timings, strict=True))
         best = min(configs, key=self.configs_timings.__getitem__)
         self.pre_hook(self.named(args, self._with(best, kwargs)), reset_only=True)
@@ -304,9 +304,9 @@ class Autotuner(Wrapper):
             print(f"Autotuning `{self.__name__}` for {key} chose {best}")
         return best
 
-    def _kernel(self) -> Any:
+    def _kernel(self) -> JITFunction:
         kernel = self.fn
-        while isinstance(kernel, Wrapper):
+        while not isinstance(kernel, JITFunction):
             kernel = kernel.fn
         return kernel
 
