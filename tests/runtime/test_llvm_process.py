@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 import wavetile
+import wavetile.language as tl
+from tools.replay import replay
 from wavetile.targets import codegen, get_target
 
 from .kernels import fresh, put
@@ -56,7 +58,30 @@ def test_a_failure_in_llvm_is_reported_as_ours_and_the_next_kernel_compiles(
     launch()
 
 
-def test_so_is_a_failure_in_a_stage_that_is_made_on_demand(monkeypatch, tmp_path):
+@pytest.mark.parametrize("target", ["gfx950", "sm_90"])
+def test_a_report_replays_the_very_compile_that_failed(target, monkeypatch, tmp_path):
+    @wavetile.jit
+    def wrapped(x, y, n):
+        columns = (tl.program_id(0) * 4096 + tl.arange(0, 4096)) % n
+        tl.store(y + tl.arange(0, 4096), tl.exp(tl.load(x + columns)))
+
+    failed_on = []
+
+    def fail(llir, stages):
+        failed_on.append(llir)
+        raise codegen.LlvmFailed
+
+    monkeypatch.delenv("WAVETILE_VERIFY")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(get_target(target), "machine_code", fail)
+    with pytest.raises(wavetile.CompilationError, match="our bug"):
+        wrapped.compile(*[np.dtype("f4")] * 2, 4104, num_warps=8, target=target)
+    with pytest.raises(codegen.LlvmFailed):
+        replay(*tmp_path.glob("*.ttir"))
+    assert failed_on[1] == failed_on[0]
+
+
+def test_a_failure_in_a_stage_that_is_made_on_demand_is_reported_too(monkeypatch, tmp_path):
     monkeypatch.delenv("WAVETILE_VERIFY")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     plant(monkeypatch, 'call i32 asm sideeffect "s_mov_b32 $0, 0", "=s"()')  # text that LLVM cannot assemble

@@ -1,23 +1,31 @@
-"""A fault in the compiler is reported as ours, with a file that reproduces it."""
+"""A fault in the compiler is reported as ours, with a file that reproduces it.
+
+The file is the kernel's IR under a comment, whose first line has all else that the compile depended on,
+as JSON for `tools/replay.py`; the traceback follows.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import json
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from wavetile import __version__
 from wavetile.base import settings
 from wavetile.base.errors import CompilationError, WavetileError
+from wavetile.base.options import Options
 
 if TYPE_CHECKING:
     from wavetile.ir import Module
 
 
 @contextlib.contextmanager
-def blaming_ourselves(build: Callable[[], Module], circumstances: str) -> Iterator[None]:
+def blaming_ourselves(
+    build: Callable[[], Module], target: str, options: Options, answers: Sequence[int] | None = None
+) -> Iterator[None]:
     """`build` makes the module again, since the pass that failed has left it half changed."""
     try:
         yield
@@ -29,7 +37,8 @@ def blaming_ourselves(build: Callable[[], Module], circumstances: str) -> Iterat
         from wavetile import ir
 
         module = build()
-        account = f"Wavetile {__version__}, {circumstances}\n{traceback.format_exc()}"
+        given = {"wavetile": __version__, "target": target, "options": options._asdict(), "answers": answers}
+        account = f"{json.dumps(given)}\n{traceback.format_exc()}"
         with tempfile.NamedTemporaryFile(
             "w", encoding="utf-8", prefix="wavetile-", suffix=".ttir", delete=False
         ) as file:

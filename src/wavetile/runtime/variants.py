@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from wavetile.base import cache, settings
@@ -92,9 +91,6 @@ class Variants:
                     )
         return self._kernels[answers]
 
-    def _blaming_ourselves(self, answers: Answers = None) -> AbstractContextManager[None]:
-        return blaming_ourselves(self._build, f"{self.target}, {self.options}, answers {answers}")
-
     def _prepare(self) -> Module:
         from wavetile.targets import codegen
 
@@ -102,7 +98,7 @@ class Variants:
         from wavetile.targets.compiler import prepare
 
         module = self._build()
-        with self._blaming_ourselves():
+        with blaming_ourselves(self._build, self.target, self.options):
             questions = prepare(module, self.target, self.options)
         if self._questions is None:
             self._questions = questions
@@ -119,7 +115,7 @@ class Variants:
         from wavetile.targets.compiler import compile_module
 
         module, self._prepared = self._prepared or self._prepare(), None  # the compiler consumes it
-        with self._blaming_ourselves(answers):
+        with blaming_ourselves(self._build, self.target, self.options, answers):
             binary = compile_module(module, self.target, self.options, answers, stages)
         cache.store(key, binary_to_json(binary))
         return binary
@@ -130,7 +126,7 @@ class Variants:
             return code_from_json(stored)
         from wavetile.targets import get_target
 
-        with COMPILING, self._blaming_ourselves(answers):
+        with COMPILING, blaming_ourselves(self._build, self.target, self.options, answers):
             code = get_target(self.target).machine_code(llir, [stage])[stage]
         cache.store(key, code_to_json(code))
         return code
