@@ -180,3 +180,11 @@ def test_damaged_text_gives_ir_or_an_error_with_a_place():
     texts, rng = [path.read_text() for path in fuzz_parser.SAMPLES], random.Random(0)
     outcomes = [fuzz_parser.check(fuzz_parser.random_text(rng, texts)) for _ in range(500)]
     assert min(outcomes.count("read"), outcomes.count("refused")) > 30
+
+
+def test_a_clone_of_a_function_has_its_own_argument_attributes():
+    module = ir.parse("tt.func @k(%x: i32 {tt.divisibility = 16 : i32}) { tt.return }")
+    copy = module.clone({}).kernel
+    copy.arg_attrs[0]["tt.divisibility"] = 32
+    copy.arg_attrs.append({})
+    assert module.kernel.arg_attrs == [{"tt.divisibility": 16}]

@@ -65,6 +65,10 @@ class _Recorder(ast.NodeTransformer):
         names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
         self.stores = Counter(node.id for node in names if isinstance(node.ctx, ast.Store))
 
+    def visit_For(self, node):
+        """Each copy of an unrolled body sees only some of the values."""
+        return node if "loop_unroll_factor" in ast.unparse(node.iter) else self.generic_visit(node)
+
     def visit_Assign(self, node):
         if isinstance(target := node.targets[0], ast.Name) and self.stores[target.id] == 1:
             key = ast.Constant((target.id, node.lineno + HEADER.count("\n")))

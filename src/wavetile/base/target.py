@@ -30,6 +30,7 @@ class Target(Protocol):
     default_stages: int
     thread_registers: int = 512  # the most that one thread can have
     line_bytes: int = 0  # of a request to memory, where the number of requests is what limits a matmul
+    is_hopper: bool = False  # it has the ops of `ttng`: a copy engine, and dots by groups of warps
     has_buffer_ops: bool  # accesses by scalar base and 32-bit offset, masked for free
     async_copy_bytes: tuple[int, ...]  # the widths at which a thread can copy straight to shared memory
 

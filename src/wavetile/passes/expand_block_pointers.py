@@ -15,7 +15,7 @@ from ..ir import Module, Value
 from ..ir.checks import defined_by, is_block_pointer, require
 from ..ir.dialects import arith, scf, tt, ub
 from ..ir.types import Float, Pointer, Tile, i1, i32, i64
-from .expand_descriptors import _Expansion
+from .expand_descriptors import Expansion
 
 _CARRIERS = (scf.For, scf.While, scf.If, scf.Yield, scf.Condition, arith.Select)
 _ZERO, _NAN = 1, 2  # a load's `padding`
@@ -34,7 +34,7 @@ def expand_block_pointers(module: Module, context: Context) -> None:
     _BlockPointers().block(function.body)
 
 
-class _BlockPointers(_Expansion):
+class _BlockPointers(Expansion):
     """The expansion of descriptors carries the fields through loops and branches."""
 
     def __init__(self) -> None:

@@ -30,7 +30,7 @@ def expand_descriptors(module: Module, context: Context) -> None:
     kept = {each for each in direct if context.target.has_descriptor(each, module)}
     # In a file of IR with layouts, the copy engine may have taken a descriptor already.
     kept.update(each for each in sources if any(user.name.startswith("ttng.") for user in uses[each]))
-    _Expansion(kept).function(function)
+    Expansion(kept).function(function)
 
 
 def _new_fields(descriptor: Value) -> list[Value]:
@@ -44,7 +44,9 @@ def _new_fields(descriptor: Value) -> list[Value]:
     return [Value(type, descriptor.op, f"{owner}.{field}") for field, type in types.items()]
 
 
-class _Expansion:
+class Expansion:
+    """Replaces every descriptor of a function but those that are `kept`."""
+
     def __init__(self, kept: set[Value]) -> None:
         self.kept = kept
         self.fields: dict[Value, list[Value]] = {}

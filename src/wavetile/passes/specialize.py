@@ -54,7 +54,6 @@ def ask(module: Module, context: Context) -> Questions:
 def specialize(module: Module, context: Context, answers: tuple[int, ...] | None) -> None:
     """`answers` are to what `ask` asked of this module. With None, only what the code proves is used."""
     if answers:
-        module.kernel.arg_attrs = [dict(attrs) for attrs in module.kernel.arg_attrs]  # clones share them
         survey = _Survey(module.kernel, context)
         relied_on = []
         for ((kind, step, *numbers), record), answer in zip(survey.questions, answers, strict=True):

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wavetile.base import dtypes
-from wavetile.base.errors import CompilationError
 from wavetile.base.signature import Argument, Constant, Descriptor, Pointer, Scalar
 from wavetile.base.source import NO_DEFAULT
 
@@ -52,8 +51,6 @@ def _argument_of(value: Any, attrs: Mapping[str, Any]) -> Argument:
     from wavetile.ir import types
 
     kind = value.type
-    if isinstance(kind, types.Tile):
-        raise CompilationError("a function that takes a tensor cannot be a kernel")
     if isinstance(kind, types.TensorDesc):
         return Descriptor(
             dtypes.from_ir(kind.block.element), kind.block.shape, attrs.get("wt.padding", "zero")

@@ -202,8 +202,6 @@ def _parameters(module: Module) -> list[Parameter]:
         source: Any
         source, *place = attrs.get("wt.parameter", f"value:{i}").split(":")
         argument, axis = (*map(int, place), 0, 0)[:2]
-        if isinstance(arg.type, Tile):
-            raise function.error(f"cannot be a kernel, because its argument {i} is a tensor")
         if source in ("tensor_map", "row_map"):
             shape = attrs["wt.box"], attrs["wt.swizzle"], attrs.get("wt.row_bytes", 0)
             parameters.append(Parameter("tensor_map", source, argument, 0, *shape))

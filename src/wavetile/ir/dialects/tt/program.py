@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from ...checks import ends_in, have_types, require
 from ...core import Block, Op, Value, op
@@ -20,6 +20,11 @@ class Func(Op):
     arg_attrs: list[dict[str, Any]]
     result_types: tuple[Type, ...] = ()
     visibility: str | None = "public"
+
+    def clone(self, mapping: dict[Value, Value]) -> Self:
+        copy = super().clone(mapping)
+        copy.arg_attrs = [dict(attrs) for attrs in self.arg_attrs]
+        return copy
 
     def verify(self) -> None:
         require(self, len(self.arg_attrs) == len(self.body.args), "needs one dictionary for each argument")
