@@ -200,11 +200,11 @@ def test_a_loop_carries_an_aggregate():
 def test_a_range_may_reach_the_limits_of_its_type(dtype, can_break):
     @jit
     def indices(out, bounds, CAN_BREAK: tl.constexpr):
-        n = 0
+        place = out
         for i in range(tl.load(bounds), tl.load(bounds + 1), tl.load(bounds + 2)):
-            tl.store(out + n, i)
-            n += 1
-            if CAN_BREAK and n == 8:
+            tl.store(place, i)
+            place = place + 1
+            if CAN_BREAK and i == 77:
                 break
 
     least, most = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)

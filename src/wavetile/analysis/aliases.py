@@ -17,9 +17,9 @@ from ..ir.dialects import amdg, llvm, scf, tt, ttng
 from ..ir.rewrite import has_effects
 from ..ir.types import Pointer, TensorDesc
 from .facts import Facts
+from .widths import ATOMICS
 
 _STORES = (tt.Store, amdg.BufferStore, tt.DescriptorStore, tt.DescriptorReduce)
-_ATOMICS = (tt.AtomicRMW, tt.AtomicCAS, amdg.BufferAtomicRMW, amdg.BufferAtomicCAS)
 
 
 def orders_loads(op: Op) -> bool:
@@ -30,7 +30,7 @@ def orders_loads(op: Op) -> bool:
 
 def orders_every_load(op: Op, facts: Facts) -> bool:
     """Whether no launch could let a load pass `op`: it does more than write, or writes who knows where."""
-    only_writes = isinstance(op, _STORES) or (isinstance(op, _ATOMICS) and op.sem == "relaxed")
+    only_writes = isinstance(op, _STORES) or (isinstance(op, ATOMICS) and op.sem == "relaxed")
     return orders_loads(op) and not (only_writes and arguments_behind(op, facts))
 
 
@@ -41,10 +41,10 @@ def arguments_behind(access: Any, facts: Facts) -> set[int] | None:
     for value in pending:  # grows as it goes
         if value in function.body.args:
             n = function.body.args.index(value)
-            source, *place = function.arg_attrs[n].get("wt.parameter", f"value:{n}").split(":")
+            source, argument, _ = function.parameter(n)
             if source not in ("value", "base") or function.arg_attrs[n].get("wt.no_specialize"):
                 return None
-            found.add(int(place[0]))
+            found.add(argument)
             continue
         sources = facts.sources.get(value)
         if sources is None and value.op and value.op.pure and not value.op.region_fields:

@@ -28,12 +28,12 @@ class LaunchProgram:
         self._positions: dict[Row, int] = {}
         function = facts.function
         for n, (arg, attrs) in enumerate(zip(function.body.args, function.arg_attrs, strict=True)):
-            source, *place = attrs.get("wt.parameter", f"value:{n}").split(":")
+            source, argument, axis = function.parameter(n)
             is_number = not arg.type.shape and (is_integer(arg.type) or isinstance(arg.type, Pointer))
             if source in ("value", "base") and is_number and not attrs.get("wt.no_specialize"):
-                self.step_of[arg] = self.add("argument", int(place[0]), arg.type.bits)
+                self.step_of[arg] = self.add("argument", argument, arg.type.bits)
             elif source in ("shape", "stride"):
-                self.step_of[arg] = self.add(source, *map(int, place))
+                self.step_of[arg] = self.add(source, argument, axis)
         self._walk(function.body.ops)
 
     def add(self, *step: Any) -> int:

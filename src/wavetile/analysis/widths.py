@@ -32,6 +32,7 @@ VECTOR_BYTES = 16  # the most that a thread moves in one instruction
 _MOST_GOALS = 200  # unrolled code has long chains, and each access would follow its own to the end
 
 ACCESSES = (tt.Load, tt.Store, tt.AtomicRMW, tt.AtomicCAS, ttg.AsyncCopy)  # through `ptr`
+ATOMICS = (tt.AtomicRMW, tt.AtomicCAS, amdg.BufferAtomicRMW, amdg.BufferAtomicCAS)
 BUFFER_ACCESSES = (
     amdg.BufferLoad,
     amdg.BufferStore,

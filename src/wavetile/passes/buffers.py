@@ -10,11 +10,12 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
+from ..analysis.widths import ATOMICS
 from ..ir import Block, Op, Value
 from ..ir.dialects import scf, tt, ttg
 from ..ir.types import MemDesc, Token
 from ..layout import Banks, NvmmaShared
-from .scratch import ATOMICS, buffer_bytes, scratch_bytes
+from .scratch import buffer_bytes, scratch_bytes
 from .tile_flow import follow
 
 OFFSET = "allocation.offset"

@@ -9,14 +9,15 @@ from __future__ import annotations
 from itertools import accumulate
 from math import prod
 
+from ..analysis.widths import ATOMICS
 from ..ir import Op
-from ..ir.dialects import amdg, tt, ttg
+from ..ir.dialects import tt, ttg
 from ..ir.types import MemDesc, Tile, byte_size
 from ..layout import Banks, Plan, gf2, plan_conversion, plan_padded
 from ..layout.banks import WIDEST_BYTES
 
 BUDGET = "wt.budget"  # on a conversion: the bytes that allocation could spare for it
-ATOMICS = (tt.AtomicRMW, tt.AtomicCAS, amdg.BufferAtomicRMW, amdg.BufferAtomicCAS)
+PER_THREAD = "wt.per_thread"  # on a write of a scalar that is each thread's own, as those in a combiner are
 
 
 def conversion_plan(op: ttg.ConvertLayout, banks: Banks) -> Plan:
@@ -69,7 +70,7 @@ def scratch_bytes(op: Op, banks: Banks) -> int:
             return op.src.type.size * byte_size(op.src.type.element)
         case tt.Histogram():
             return op.result.type.size * byte_size(op.result.type.element)
-    if isinstance(op, ATOMICS):
+    if isinstance(op, ATOMICS) and PER_THREAD not in op.attrs:
         # Of the threads that hold an element, one does the atomic and tells the others.
         type = op.result.type
         if not isinstance(type, Tile) or type.layout.copy_mask():

@@ -196,12 +196,10 @@ def _check_tiles(module: Module, limit: int) -> None:
 
 
 def _parameters(module: Module) -> list[Parameter]:
-    """Passes that add or expand arguments record the source of each, as "source:argument:axis"."""
     function, parameters = module.kernel, []
     for i, (arg, attrs) in enumerate(zip(function.body.args, function.arg_attrs, strict=True)):
         source: Any
-        source, *place = attrs.get("wt.parameter", f"value:{i}").split(":")
-        argument, axis = (*map(int, place), 0, 0)[:2]
+        source, argument, axis = function.parameter(i)
         if source in ("tensor_map", "row_map"):
             shape = attrs["wt.box"], attrs["wt.swizzle"], attrs.get("wt.row_bytes", 0)
             parameters.append(Parameter("tensor_map", source, argument, 0, *shape))

@@ -37,7 +37,7 @@ def use_copy_engine(module: Module, context: Context) -> None:
         if "wt.box" in attrs:  # a row map
             continue
         assert encoding is not None
-        argument = attrs.get("wt.parameter", f"value:{i}").split(":")[1]
+        _, argument, _ = function.parameter(i)
         attrs["wt.parameter"] = f"tensor_map:{argument}"
         attrs |= {"wt.box": encoding.box(arg.type.block.shape), "wt.swizzle": encoding.swizzle_bytes}
 

@@ -172,8 +172,8 @@ def _scaled(product: Op, tile: Value, by: Value, axes: Axes, facts: Facts) -> Re
         scalar = scalar.op.src
     is_argument = scalar is not None and scalar.type is i32 and scalar in facts.function.body.args
     if scalar and is_argument:  # a descriptor's parts are no arguments of the launch
-        place = facts.function.arg_attrs[facts.function.body.args.index(scalar)]
-        is_argument = place.get("wt.parameter", "value").startswith("value")
+        source, _, _ = facts.function.parameter(facts.function.body.args.index(scalar))
+        is_argument = source == "value"
     if (factor is None and not is_argument) or (inner := _rectangle(tile, axes, facts)) is None:
         return None
     if factor is not None:

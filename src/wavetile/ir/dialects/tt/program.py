@@ -26,6 +26,15 @@ class Func(Op):
         copy.arg_attrs = [dict(attrs) for attrs in self.arg_attrs]
         return copy
 
+    def parameter(self, n: int) -> tuple[str, int, int]:
+        """The source, the launch's argument and the axis that fill argument `n`: see `base.binary.Parameter`.
+
+        A pass that adds or expands arguments records this as "source:argument:axis". What it omits is 0.
+        """
+        source, *place = self.arg_attrs[n].get("wt.parameter", f"value:{n}").split(":")
+        argument, axis, *_ = *map(int, place), 0, 0
+        return source, argument, axis
+
     def verify(self) -> None:
         require(self, len(self.arg_attrs) == len(self.body.args), "needs one dictionary for each argument")
         if not self.body.ops:  # only declared
