@@ -10,6 +10,7 @@ from ..ir import Op, Value
 from ..ir.dialects import llvm, tt
 from ..ir.types import Address, Int, byte_size, i1, i8
 from ..layout import Layout, gf2
+from ..passes.scratch import PER_THREAD
 from .builder import number
 from .context import Fragment, Lowering, register_type, rule
 
@@ -83,6 +84,11 @@ def _live(*columns: list[Any]) -> Iterator[tuple[Any, ...]]:
             yield None if number(mask) else mask, *rest
 
 
+def _writer(lw: Lowering, op: Op, layout: Layout) -> Value | None:
+    """True in the threads that write: one for each element. None if all do."""
+    return None if PER_THREAD in op.attrs else lw.is_owner(layout)
+
+
 @rule(tt.Load)
 def load(lw: Lowering, op: tt.Load) -> list[Value]:
     access = plan_access(lw, op, op.ptr, register_type(op.result.type))
@@ -109,7 +115,7 @@ def load_through_pointers(lw: Lowering, op: Any, access: Access) -> list[list[Va
 @rule(tt.Store)
 def store(lw: Lowering, op: tt.Store) -> None:
     access = plan_access(lw, op, op.ptr, register_type(op.value.type))
-    owner = lw.is_owner(access.layout)
+    owner = _writer(lw, op, access.layout)
     for mask, address, values in _live(
         access.firsts(op.mask), access.firsts(op.ptr), access.vectors(op.value)
     ):
@@ -119,7 +125,7 @@ def store(lw: Lowering, op: tt.Store) -> None:
 @rule(tt.AtomicRMW, tt.AtomicCAS)
 def atomic(lw: Lowering, op: tt.AtomicRMW | tt.AtomicCAS) -> list[Value]:
     access = plan_access(lw, op, op.ptr, register_type(op.value.type), lw.atomic_width(op))
-    owner = lw.is_owner(access.layout)
+    owner = _writer(lw, op, access.layout)
     operands = [op.expected, op.value] if isinstance(op, tt.AtomicCAS) else [op.value]
     columns = access.firsts(getattr(op, "mask", None)), access.firsts(op.ptr), *map(access.vectors, operands)
     before_atomic(lw, op)

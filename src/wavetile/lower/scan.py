@@ -10,12 +10,14 @@ that belongs to the warps, every warp reads the totals of all. Nothing assumes t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 from ..ir import Value
 from ..ir.dialects import tt
+from ..ir.rewrite import has_effects
 from ..layout import gf2
 from ..passes.combiners import standard_kind
 from .context import Lowering, rule
@@ -41,6 +43,7 @@ class _Scan:
         self.lw, self.op = lw, op
         self.layout = op.srcs[0].type.layout
         self.kind = standard_kind(op)
+        self.has_effects = any(map(has_effects, op.combiner.ops[:-1]))
         self.backward = self.layout.axis_mask(op.axis) if op.reverse else 0
 
     def run(self) -> list[Row]:
@@ -112,7 +115,7 @@ class _Scan:
             elif carry is None:
                 halves[start] = Carry(total, later)
             else:
-                row = self.choose(later, self.after(carry, total), carry.row)
+                row = self.where(later, partial(self.after, carry, total), carry.row)
                 halves[start] = Carry(row, carry.exists and code.or_(carry.exists, later))
         return halves
 
@@ -126,8 +129,13 @@ class _Scan:
     def after(self, carry: Carry | None, row: Row) -> Row:
         if carry is None:
             return row
-        joined = self.join(carry.row, row)
-        return self.choose(carry.exists, joined, row) if carry.exists else joined
+        return self.where(carry.exists, partial(self.join, carry.row, row), row)
+
+    def where(self, condition: Value | None, combined: Callable[[], Row], otherwise: Row) -> Row:
+        """Elsewhere the combiner's arguments make no sense, so one that asserts or prints must not run."""
+        if condition is None or self.has_effects:
+            return tuple(self.lw.code.when(condition, combined, otherwise))
+        return self.choose(condition, combined(), otherwise)
 
     def join(self, first: Row, second: Row) -> Row:
         return combine(self.lw, self.op, first, second)

@@ -16,6 +16,7 @@ from ..base.log_format import CAPACITY, ELEMENT_BITS, FAILURE_WORD, RECORD_WORDS
 from ..ir import Block, Builder, Module, Op, Value
 from ..ir.dialects import arith, gpu, tt, wt
 from ..ir.types import Float, Int, Pointer, Tile, Type, i1, i32, i64
+from .scratch import PER_THREAD
 
 MESSAGES = "wt.messages"  # on the module, as JSON, so that a .ttgir file can be compiled by itself
 
@@ -31,6 +32,7 @@ def device_log(module: Module, context: Context) -> None:
     def expand(block: Block, in_combiner: bool) -> None:
         old, block.ops = block.ops, []
         for op in old:
+            start = len(block.ops)
             if isinstance(op, tt.Print):
                 _print(op, block, log, context)
             elif isinstance(op, tt.Assert):
@@ -39,7 +41,11 @@ def device_log(module: Module, context: Context) -> None:
             else:
                 block.ops.append(op)
                 for inner in op.blocks:
-                    expand(inner, in_combiner or isinstance(op, tt.Reduce | tt.Scan))
+                    expand(inner, in_combiner or isinstance(op, tt.Reduce | tt.Scan | tt.MapElementwise))
+                continue
+            for made in block.ops[start:]:
+                if in_combiner and isinstance(made, tt.Store | tt.AtomicRMW):
+                    made.attrs[PER_THREAD] = True
 
     expand(kernel.body, False)
     module.attrs[MESSAGES] = json.dumps(context.messages)
