@@ -29,7 +29,7 @@ def total(x, COMBINE: tl.constexpr):
 def test_an_assertion_fails_with_its_message_in_any_thread(place):
     x = np.ones(256, np.int32)
     x[place] = 0
-    with pytest.raises(KernelFault, match="assertion failed .*: not positive"):
+    with pytest.raises(KernelFault, match=r"assertion failed .*: not positive"):
         total[(1,)](x, add_positive, debug=True)
 
 

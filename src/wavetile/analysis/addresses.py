@@ -36,11 +36,19 @@ Terms = tuple[Term, ...]
 
 def span_key(terms: Terms) -> tuple[Any, ...]:
     """All that the range of a sum depends on."""
-    return tuple(term[:3] for term in terms)
+    return tuple((term.tile, term.factors, term.scale) for term in terms)
 
 
 def is_pointer_tile(value: Value) -> bool:
     return bool(value.type.shape) and isinstance(value.type.scalar, Pointer)
+
+
+def _is_integer_tile(value: Value) -> bool:
+    return bool(value.type.shape) and isinstance(value.type.scalar, Int) and value.type.scalar.bits > 1
+
+
+def _is_short(terms: Terms) -> bool:
+    return len(terms) <= _MOST_TERMS and all(len(term.factors) <= _MOST_FACTORS for term in terms)
 
 
 class Addresses:
@@ -68,16 +76,8 @@ class Addresses:
                 if is_pointer_tile(result):
                     if (terms := self._pointer(op, result)) is not None:
                         self.varying[result] = terms
-                elif (
-                    result.type.shape and isinstance(result.type.scalar, Int) and result.type.scalar.bits > 1
-                ):
-                    terms = self._integer(op)
-                    if (
-                        terms
-                        and len(terms) <= _MOST_TERMS
-                        and all(len(t.factors) <= _MOST_FACTORS for t in terms)
-                    ):
-                        self._sums[result] = terms
+                elif _is_integer_tile(result) and (terms := self._integer(op)) and _is_short(terms):
+                    self._sums[result] = terms
 
     def _terms(self, value: Value) -> Terms:
         return self._sums.get(value) or _whole(value)
@@ -138,6 +138,7 @@ class Addresses:
         return self._steady[result]
 
     def _before_moves(self, value: Value, seen: dict[Value, Value]) -> Value:
+        """What `value` was before every move that its pointers made together. `seen` keeps the answers."""
         start = value
         while (op := value.op) and value not in seen:
             sides = {self._before_moves(side, seen) for side in choices(value)}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..base import intervals
 from ..base.intervals import Interval
 from ..ir import Block, Value
-from ..ir.dialects import arith, tt
+from ..ir.dialects import arith, llvm, tt
 from ..ir.dialects.arith import constant_of
 from .axes import power_of_two_in
 from .transfer import Known, interval_rule
@@ -51,7 +51,7 @@ class Assumption(NamedTuple):
 
 
 def assumptions(block: Block) -> Iterator[Assumption]:
-    pending = [op.operands[0] for op in block.ops if op.name == "llvm.intr.assume"]
+    pending = [op.condition for op in block.ops if isinstance(op, llvm.Assume)]
     while pending:
         condition = pending.pop()
         yield Assumption(condition, "true", condition)

@@ -21,9 +21,8 @@ _DEPTH = 6  # how many additions are followed from a yield back to a carried val
 class Induction:
     def __init__(self, range_of: Callable[[Value], Interval]) -> None:
         self.range_of = range_of
-        self.gains: dict[
-            Value, tuple[Value, Interval]
-        ] = {}  # a loop's result: its initial value, and the gain
+        # For a loop's result: its initial value, and what the whole loop adds to that.
+        self.gains: dict[Value, tuple[Value, Interval]] = {}
 
     def bounds(self, loop: scf.For) -> list[Interval | None]:
         """For each carried value, its range in the body; None if it does not simply accumulate."""
@@ -35,10 +34,11 @@ class Induction:
         bounds: list[Interval | None] = [None] * len(yields)
         for arg, n in carried.items():
             # Values may trade places, so take together all that can arrive in this one.
-            family: dict[int, Interval] = {}
+            family: dict[int, Interval] = {}  # what each gains in one iteration
             member = n
             while member not in family and (step := steps[member]):
-                family[member], member = step[1], step[0]
+                source, family[member] = step
+                member = source
             if member not in family:
                 continue
             start = reduce(intervals.hull, [self.range_of(loop.inits[each]) for each in family])

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 from ..ir import Op, Value
 from ..ir.dialects import amdg, arith, tt, ttg
@@ -43,7 +43,7 @@ BUFFER_ACCESSES = (
 
 # From the most telling to the least.
 Kind = Literal["stride", "counts", "multiple", "inclusive", "constant", "sign", "wrap"]
-_KINDS = ("stride", "counts", "multiple", "inclusive", "constant", "sign", "wrap")
+_KINDS = get_args(Kind)
 
 
 class Limit(NamedTuple):
@@ -82,9 +82,9 @@ class Width:
         if self.limit is None:
             return "the tile has no more elements along this axis"
         reason = _explain(self.limit, self.limit.value in self.facts.function.body.args)
-        return reason + " (this is the copy for tiles that miss the fast path)" * (
-            "wt.slow_path" in self.op.attrs
-        )
+        if "wt.slow_path" in self.op.attrs:
+            reason += " (this is the copy for tiles that miss the fast path)"
+        return reason
 
 
 def _addresses(op: Any) -> Value:
@@ -182,6 +182,7 @@ class _Search:
         return goals + [Limit("multiple", side, axis, self.width) for side in (counting, still)]
 
     def _moving_first(self, a: Value, b: Value, axis: int | None) -> tuple[Value, Value]:
+        """First the operand that seems to count up, or else the one that changes more often."""
         x, y = (self.facts.known(side).axes[axis or 0] for side in (a, b))
         return (a, b) if (bool(x.apparent), -x.constancy) >= (bool(y.apparent), -y.constancy) else (b, a)
 
@@ -238,8 +239,8 @@ class _Search:
         return [of(operand, factor) for operand in op.operands] if isinstance(op, _KEEP_FACTORS) else []
 
 
-_VIEWS = (tt.Splat, tt.Broadcast, tt.ExpandDims, tt.Trans, ttg.ConvertLayout)
-_VIEWS += (arith.ExtSI, arith.ExtUI, arith.TruncI, tt.Bitcast)  # type: ignore[assignment]
+_CASTS = (arith.ExtSI, arith.ExtUI, arith.TruncI, tt.Bitcast)
+_VIEWS = (tt.Splat, tt.Broadcast, tt.ExpandDims, tt.Trans, ttg.ConvertLayout, *_CASTS)
 _KEEP_FACTORS = (arith.AddI, arith.SubI, arith.RemSI, arith.RemUI, arith.MinSI, arith.MaxSI)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ..base.options import Options
 from ..ir import Block, Module, Op, Value
 from ..ir.dialects import arith, math, tt
-from ..ir.rewrite import replace_uses
+from ..ir.rewrite import blocks_in, replace_uses
 from ..ir.types import Float, Int, Tile, f64
 from ..language import dtypes
 from ..language.building import KernelBuilder
@@ -23,7 +23,7 @@ def expand_library(module: Module) -> None:
     replaced: dict[Value, Value] = {}
     with building(Options(), "") as builder:
         builder.elementwise_only = True
-        for block in [block for op in module.walk() for block in op.blocks]:
+        for block in blocks_in(module):
             old, block.ops = block.ops, []
             for op in old:
                 builder.loc = op.loc

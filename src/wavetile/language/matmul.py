@@ -62,7 +62,9 @@ def _precision(operand: dtype, named: str | None, allow_tf32: bool | None) -> st
     if allow_tf32 is None:
         allow_tf32 = builder().is_nvidia
     named = named or builder().options.default_dot_input_precision or ""
-    precision = choice("the input precision", named.lower(), _PRECISIONS, "tf32" if allow_tf32 else "ieee")
+    precision = choice(
+        "the input precision", str(named).lower(), _PRECISIONS, "tf32" if allow_tf32 else "ieee"
+    )
     return precision if operand == float32 else "ieee"
 
 
@@ -120,6 +122,18 @@ def _scaled_operand(x: tensor, format: str, k_pack: bool, k_axis: int) -> tuple[
     return reinterpret(x, element), k * (packing if k_pack else 1), across * (1 if k_pack else packing)
 
 
+def _check_scale(scale: Any, rows: tuple[int, ...], k: int) -> None:
+    if not isinstance(scale, tensor):
+        raise CompilationError(f"a scale must be a tile or None, not {scale!r}")
+    shapes = [(*rows, k // group) for group in (32, 16) if k >= group]
+    if not shapes:
+        raise CompilationError(f"a scale covers 16 or 32 elements along K, but K is {k}")
+    if scale.shape not in shapes:
+        raise CompilationError(f"a scale must have shape {list(shapes[0])}, not {list(scale.shape)}")
+    if scale.dtype not in (uint8, int8, dtypes.float8e4nv):
+        raise CompilationError(f"a scale must be uint8 (e8m0) or float8e4nv, not {scale.dtype}")
+
+
 def dot_scaled(
     lhs: Any,
     lhs_scale: Any,
@@ -144,12 +158,7 @@ def dot_scaled(
     batch = a.shape[:-2]
     for scale, rows in ((lhs_scale, m), (rhs_scale, n)):
         if scale is not None:
-            if scale.shape not in [(*batch, rows, k // group) for group in (16, 32)]:
-                raise CompilationError(
-                    f"a scale must have shape {[*batch, rows, k // 32]}, not {list(scale.shape)}"
-                )
-            if scale.dtype not in (uint8, int8, dtypes.float8e4nv):
-                raise CompilationError(f"a scale must be uint8 (e8m0) or float8e4nv, not {scale.dtype}")
+            _check_scale(scale, (*batch, rows), k)
     c = _accumulator(acc, float32, (*batch, m, n))
     a_scale, b_scale = (None if scale is None else scale.handle for scale in (lhs_scale, rhs_scale))
     flags = bool(fast_math), bool(lhs_k_pack), bool(rhs_k_pack)

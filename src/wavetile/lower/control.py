@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from ..ir import Block, Value
@@ -65,10 +66,7 @@ def assume(lw: Lowering, op: llvm.Assume) -> None:
 
 @rule(wt.Trap)
 def trap(lw: Lowering, op: wt.Trap) -> None:
-    first, *others = lw.regs(op.condition)
-    for other in others:
-        first = lw.code.or_(first, other)
-    lw.code.when(first, lw.trap)
+    lw.code.when(reduce(lw.code.or_, lw.regs(op.condition)), lw.trap)
 
 
 # Values that cross the edge of a region go as a flat list of registers. Narrow elements go packed into

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ..analysis.widths import VECTOR_BYTES
 from ..ir import Op, Value
 from ..ir.dialects import llvm, tt
 from ..ir.types import Address, Int, byte_size, i1, i8
@@ -13,8 +14,6 @@ from ..layout import Layout, gf2
 from ..passes.scratch import PER_THREAD
 from .builder import number
 from .context import Fragment, Lowering, register_type, rule
-
-WIDEST = 16  # bytes that one thread moves in one instruction
 
 
 @dataclass(slots=True)
@@ -44,7 +43,7 @@ class Access:
 def plan_access(lw: Lowering, op: Op, addresses: Value, element: Any, most: int | None = None) -> Access:
     """Choose the vector width of `op`, at `most` so many elements, and record the reason."""
     layout, size = lw.layout(addresses.type), byte_size(element)
-    most = most or WIDEST // size
+    most = most or VECTOR_BYTES // size
     choices = []
     for axis in range(layout.rank):
         known = lw.facts.access_width(op, axis)
@@ -116,9 +115,8 @@ def load_through_pointers(lw: Lowering, op: Any, access: Access) -> list[list[Va
 def store(lw: Lowering, op: tt.Store) -> None:
     access = plan_access(lw, op, op.ptr, register_type(op.value.type))
     owner = _writer(lw, op, access.layout)
-    for mask, address, values in _live(
-        access.firsts(op.mask), access.firsts(op.ptr), access.vectors(op.value)
-    ):
+    columns = access.firsts(op.mask), access.firsts(op.ptr), access.vectors(op.value)
+    for mask, address, values in _live(*columns):
         lw.store(op, address, lw.code.both(owner, mask), to_stored(lw, values))
 
 

@@ -54,11 +54,8 @@ def _within_warp(
         return combine(lw, op, tree(start, bases[:-1]), tree(start ^ bases[-1], bases[:-1]))
 
     registers, combined = sorted(registers), gf2.support(registers)
-    if (
-        len(registers) > 1
-        and standard_kind(op)
-        and lw.takes_pairs(op.combiner.ops[0], op.srcs[0].type.element)
-    ):
+    takes_pairs = standard_kind(op) and lw.takes_pairs(op.combiner.ops[0], op.srcs[0].type.element)
+    if takes_pairs and len(registers) > 1:
         # Neighbours travel as a pair instead, and meet last.
         near, *others = registers
         rows = {at: (lw.code.pack(rows[at] + rows[at ^ near]),) for at in rows if not at & near}

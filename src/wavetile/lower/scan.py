@@ -54,10 +54,9 @@ class _Scan:
         run = list(takewhile(layout.reg.__contains__, bits))
         within, totals = gf2.support(run), {}
         for start in [element for element in rows if not element & within]:
-            elements = [start ^ step ^ self.backward & within for step in gf2.span(run)]
-            rows.update(
-                zip(elements, list(accumulate(map(rows.__getitem__, elements), self.join)), strict=True)
-            )
+            elements = [start ^ step ^ (self.backward & within) for step in gf2.span(run)]
+            scanned = accumulate([rows[element] for element in elements], self.join)
+            rows.update(zip(elements, scanned, strict=True))
             totals[start] = rows[elements[-1]]
 
         levels: list[tuple[int, dict[int, Row]]] = []
@@ -86,9 +85,8 @@ class _Scan:
         if bit not in self.layout.lane:
             first = self.backward & bit
             earlier = {start: halves[start ^ first] for start in halves if not start & bit}
-            return earlier, {
-                start: self.join(row, halves[start ^ first ^ bit]) for start, row in earlier.items()
-            }
+            wholes = {start: self.join(row, halves[start ^ first ^ bit]) for start, row in earlier.items()}
+            return earlier, wholes
         distance, earlier, wholes = 1 << self.layout.lane.index(bit), {}, {}
         for start, own in halves.items():
             other = earlier[start] = tuple(self.lw.shuffle("xor", value, distance) for value in own)
@@ -101,11 +99,12 @@ class _Scan:
     def down(
         self, bit: int, carries: dict[int, Carry | None], earlier: dict[int, Row]
     ) -> dict[int, Carry | None]:
+        """The carry of each half, from that of its whole and the total of the earlier half."""
         code, halves = self.lw.code, dict(carries)
         for start, carry in carries.items():
             total = earlier[start]
             if bit in self.layout.reg:
-                first = start ^ self.backward & bit
+                first = start ^ (self.backward & bit)
                 halves[first], halves[first ^ bit] = carry, Carry(self.after(carry, total))
                 continue
             later = self.is_later(bit)
@@ -144,9 +143,8 @@ class _Scan:
         return tuple(self.lw.code.select(condition, *pair) for pair in zip(yes, no, strict=True))
 
     def or_nothing(self, condition: Value, row: Row) -> Row:
-        return self.choose(
-            condition, row, (self.lw.code.constant(_IDENTITIES[self.kind or ""], row[0].type),)
-        )
+        identity = self.lw.code.constant(_IDENTITIES[self.kind or ""], row[0].type)
+        return self.choose(condition, row, (identity,))
 
     def has(self, bit: int, predicate: str = "ne") -> Value:
         """Whether `bit` is set in the elements of this thread."""

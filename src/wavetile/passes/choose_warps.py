@@ -16,6 +16,7 @@ from ..ir import Block, Module, Op, Value
 from ..ir.dialects import arith, scf, tt
 from ..ir.rewrite import defined_in
 from ..ir.types import Tile, i1
+from ..layout.banks import counted
 from .coalesce import DESCRIPTOR_ACCESSES
 
 _REGISTERS_PER_LANE = 2048  # shared by a block's warps: four register files of 512
@@ -75,9 +76,8 @@ def choose_warps(module: Module, context: Context) -> None:
         reason = f"the largest access would give each thread under {VECTOR_BYTES} bytes"
     if warps != given:
         module.attrs["ttg.num-warps"] = warps
-        context.note(
-            "hint", function.loc, f"{warps} warps in place of {given}, because {reason}", num_warps=warps
-        )
+        message = f"{counted(warps, 'warp')} in place of {given}, because {reason}"
+        context.note("hint", function.loc, message, num_warps=warps)
 
 
 def _splits_sectors_crosswise(accesses: list[tt.Load | tt.Store], facts: Facts) -> bool:

@@ -56,7 +56,7 @@ def remove_dead_code(function: Op) -> None:
 
 
 def _must_run(op: Op) -> bool:
-    return not isinstance(op, scf.For | scf.If) and not is_pure(op) and has_effects(op)
+    return not isinstance(op, scf.For | scf.If) and has_effects(op)
 
 
 def _sweep(block: Block, live: set[Op | Value]) -> None:

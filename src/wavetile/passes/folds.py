@@ -64,10 +64,9 @@ def fold_identities(op: arith.Binary) -> Replacement:
     match op, number:
         case (arith.AddI() | arith.SubI() | arith.OrI() | arith.XOrI(), 0):
             return op.lhs
-        case (arith.ShLI() | arith.ShRSI() | arith.ShRUI(), 0) | (
-            arith.MulI() | arith.DivSI() | arith.DivUI(),
-            1,
-        ):
+        case (arith.ShLI() | arith.ShRSI() | arith.ShRUI(), 0):
+            return op.lhs
+        case (arith.MulI() | arith.DivSI() | arith.DivUI(), 1):
             return op.lhs
         case (arith.MulI() | arith.AndI(), 0) | (arith.RemSI() | arith.RemUI(), 1):
             return Constant(0, type=op.result.type)

@@ -63,8 +63,9 @@ class _Walk:
         self.replaced: dict[Value, Value] = {}
         self.changed_a_loop = False
         ops = list(function.walk())
-        has_dot = any(isinstance(op, tt.Dot | tt.DotScaled) for op in ops)
-        self.uses = Counter(operand for op in ops if has_dot for operand in op.operands)
+        self.uses: Counter[Value] = Counter()  # only `accumulate` needs them
+        if any(isinstance(op, tt.Dot | tt.DotScaled) for op in ops):
+            self.uses.update(operand for op in ops for operand in op.operands)
         self.block(function, function.body)
 
     def block(self, owner: Op, block: Block) -> None:
@@ -131,18 +132,15 @@ class _Walk:
         return None
 
     def put(self, op: Op) -> None:
+        """Lay `op` down as far out as it may go, unless an equal op is in sight."""
         here = self.scopes[-1]
         depth, key = len(self.scopes) - 1, None
         if is_pure(op) and not op.region_fields and op.results:
             operands = op.operands
             fields = [getattr(op, name) for name in op.attribute_fields]
             # By their text, 0.0 and -0.0 differ and a NaN equals itself.
-            key = (
-                type(op),
-                op.results[0].type,
-                *operands,
-                repr((fields, op.attrs)) if fields or op.attrs else 0,
-            )
+            text = repr((fields, op.attrs)) if fields or op.attrs else ""
+            key = type(op), op.results[0].type, text, *operands
             if (same := here.table.get(key)) is not None:
                 self.replace(op.results, same.results)
                 return
@@ -159,6 +157,7 @@ class _Walk:
             self.depth[result] = depth
 
     def is_outside(self, value: Value, depth: int) -> bool:
+        """Whether `value` has been put down in a scope around the one at `depth`."""
         return self.depth.get(value, depth) < depth
 
     def hoist_load(self, load: tt.Load, here: _Scope) -> bool:
