@@ -1,15 +1,15 @@
-"""How a compile's CPU time and memory grow with unrolling and with nesting. No GPU is needed.
+"""How a compile's time and memory grow with unrolling and with nesting. No GPU is needed.
 
     python benchmarks/compile_scaling.py [--target gfx942] [--rounds 3]
 
 Each compile has a new process and an empty cache, and follows a small kernel that loads the compiler. It runs
-from source to assembly. Memory is what it adds to the peak resident size of the process (Linux only).
+from source to assembly. Memory is what it adds to the peaks of that process and of LLVM's (Linux only).
 """
 
 import argparse
 import multiprocessing
 import os
-import resource
+import re
 import runpy
 import tempfile
 import textwrap
@@ -19,6 +19,7 @@ from pathlib import Path
 import wavetile
 import wavetile.frontend
 import wavetile.targets.compiler
+from wavetile.targets import codegen
 
 HEAD = """import wavetile, wavetile.language as tl
 @wavetile.jit
@@ -46,20 +47,27 @@ def nested(depth):
     return "".join(textwrap.indent(level.format(each), " " * each) for each in range(depth))
 
 
-def compile_body(body, target):
+def compile_body(body):
     with tempfile.TemporaryDirectory() as folder:
         os.environ["WAVETILE_CACHE_DIR"] = folder
         path = Path(folder, "kernel.py")
         path.write_text(HEAD + textwrap.indent(f"{body}\ntl.store(tile, acc)\n", "    "))
-        runpy.run_path(path)["kernel"].compile(wavetile.MockTensor("float16"), 64, target=target)
+        runpy.run_path(path)["kernel"].warmup(wavetile.MockTensor("float16"), 64, grid=(1,))
+
+
+def peak_mebibytes():
+    processes = os.getpid(), *(worker.process.pid for worker in codegen._idle)
+    statuses = (Path(f"/proc/{pid}/status").read_text() for pid in processes)
+    return sum(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses) / 1024
 
 
 def measure(body, target):
     """Seconds and MiB."""
-    compile_body(unrolled(STEPS["dots"], 1), target)
-    start, before = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    compile_body(body, target)
-    return time.process_time() - start, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    os.environ["WAVETILE_TARGET"] = target
+    compile_body(unrolled(STEPS["dots"], 1))
+    before, start = peak_mebibytes(), time.perf_counter()
+    compile_body(body)
+    return time.perf_counter() - start, peak_mebibytes() - before
 
 
 def main():
