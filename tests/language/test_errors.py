@@ -9,10 +9,10 @@ import pytest
 import wavetile
 import wavetile.language as tl
 from wavetile import CompilationError, frontend, ir
+from wavetile.base.describer import Describer
 from wavetile.base.errors import CompileTimeAssertionFailure
 from wavetile.base.options import Options
 from wavetile.base.signature import Pointer, Scalar
-from wavetile.base.source import Describer
 from wavetile.language.extra import libdevice
 
 HEADER = """\

@@ -10,7 +10,8 @@ import pytest
 
 import wavetile.language as tl
 from wavetile import CompilationError
-from wavetile.base.source import Describer, KernelSource
+from wavetile.base.describer import Describer, fingerprint
+from wavetile.base.source import KernelSource
 
 PROGRAM = """\
 import functools
@@ -62,10 +63,10 @@ def test_a_function_without_source_is_refused():
 
 def test_the_source_can_be_replaced():
     source = as_in_a_notebook("@KernelSource\ndef kernel():\n    return OLD\n")["kernel"]
-    before = source.fingerprint()
+    before = fingerprint(source)
     source._unsafe_update_src(source.src.replace("OLD", "NEW"))
     assert ast.unparse(source.tree().body[0]) == "return NEW"
-    assert source.fingerprint() != before
+    assert fingerprint(source) != before
 
 
 CALLS = """\
@@ -78,22 +79,22 @@ def kernel(x):
 """
 
 
-def fingerprint(plain=0, helper=0, WIDTH=1, **names):
+def fingerprint_of_calls(plain=0, helper=0, WIDTH=1, **names):
     config = types.ModuleType("config")
     config.WIDTH = WIDTH
     names = {"SIZE": tl.constexpr(1), "INNER": 1, "config": config} | names
-    return as_in_a_notebook(CALLS.format(plain=plain, helper=helper), **names)["kernel"].fingerprint()
+    return fingerprint(as_in_a_notebook(CALLS.format(plain=plain, helper=helper), **names)["kernel"])
 
 
 @pytest.mark.parametrize(
     "change", [{"plain": 1}, {"helper": 1}, {"WIDTH": 2}, {"INNER": 2}, {"SIZE": tl.constexpr(1.0)}], ids=str
 )
 def test_the_fingerprint_covers_what_a_kernel_reaches(change):
-    assert fingerprint(**change) != fingerprint()
+    assert fingerprint_of_calls(**change) != fingerprint_of_calls()
 
 
 def test_the_fingerprint_ignores_what_it_does_not():
-    assert fingerprint(i=5, j=4, x=6, unused=7) == fingerprint()
+    assert fingerprint_of_calls(i=5, j=4, x=6, unused=7) == fingerprint_of_calls()
 
 
 REACHING_A_VALUE = {
@@ -120,7 +121,7 @@ def test_the_fingerprint_follows_every_way_to_a_value(way):
         config = types.ModuleType("config")
         config.WIDTH = value
         names = as_in_a_notebook(REACHING_A_VALUE[way] + "\n", config=config, VALUE=value, tl=tl, enum=enum)
-        return KernelSource(names["kernel"]).fingerprint()
+        return fingerprint(KernelSource(names["kernel"]))
 
     assert fingerprint_with(0) == fingerprint_with(0) != fingerprint_with(1)
 

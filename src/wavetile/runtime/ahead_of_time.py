@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wavetile.base import dtypes
+from wavetile.base.describer import Describer
 from wavetile.base.errors import CompilationError
 from wavetile.base.gpu_target import GPUTarget
 from wavetile.base.signature import Argument, Constant, Group
-from wavetile.base.source import Describer
 
 from . import devices, recording
 from .arguments import constant

@@ -16,8 +16,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from wavetile.base import dtypes
+from wavetile.base.describer import Describer
 from wavetile.base.signature import Argument, Constant, Descriptor, Group, Pointer, Scalar
-from wavetile.base.source import NO_DEFAULT, Describer, KernelSource, Param
+from wavetile.base.source import NO_DEFAULT, KernelSource, Param
 
 from .errors import LaunchError
 from .memory import address_of, is_tensor, storage_of

@@ -9,10 +9,11 @@ from types import GenericAlias, MethodType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wavetile.base import settings
+from wavetile.base.describer import Describer, fingerprint
 from wavetile.base.errors import CompilationError, KernelFault
 from wavetile.base.options import Options
 from wavetile.base.signature import Argument, Constant, Group
-from wavetile.base.source import Describer, KernelSource, Read
+from wavetile.base.source import KernelSource, Read
 
 from . import binder, devices, recording
 from .arguments import PLAIN, Call, KernelParam, exact, spelling
@@ -75,7 +76,7 @@ class JITFunction(KernelSource, KernelInterface):
         self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
         self.debug, self.noinline, self.launch_metadata = debug, noinline, launch_metadata
         self._repr = repr
-        self.__globals__ = self._function.__globals__
+        self.__globals__ = self.function.__globals__
         self.pre_run_hooks: list[Callable[..., Any]] = []
         self._forget()
 
@@ -94,7 +95,7 @@ class JITFunction(KernelSource, KernelInterface):
 
     @property
     def cache_key(self) -> str:
-        return self.fingerprint()
+        return fingerprint(self)
 
     def _unsafe_update_src(self, src: str) -> None:
         super()._unsafe_update_src(src)
