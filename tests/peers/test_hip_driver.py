@@ -23,7 +23,7 @@ import wavetile
 import wavetile.language as tl
 from wavetile import emulator
 from wavetile.cli.selftest_kernels import CHECKS
-from wavetile.runtime import devices, hip, memo
+from wavetile.runtime import binder, devices, hip, memo
 
 from ..runtime.kernels import chain, chained, fresh, put, scale
 
@@ -248,3 +248,52 @@ def test_a_million_launches_leak_nothing(card, monkeypatch):
     before = blocks_after(5000, 2)
     assert blocks_after(1_000_000, 100) - before < 500
     assert ctypes.c_long.in_dll(card.library, "launches").value > 1_000_000
+
+
+def test_a_launcher_that_is_kept_becomes_quick(card, monkeypatch):
+    kernel, out, binders = fresh(put), card.put(np.zeros(1, np.int32)), []
+    make_binder = binder.make_binder
+    monkeypatch.setattr(binder, "make_binder", lambda *args: binders.append(1) or make_binder(*args))
+    launch = kernel[(1,)]
+    for value in range(2, 8):
+        launch(out, value)
+        assert out.array[0] == value
+    assert len(binders) == 1 and kernel._memo
+
+
+def test_a_launcher_that_is_kept_sees_every_change(card):
+    step = tl.constexpr(1)
+
+    @wavetile.jit
+    def stepped(x):
+        return x + step
+
+    @wavetile.jit
+    def apply(out, FUNCTION: tl.constexpr):
+        tl.store(out, 100 if FUNCTION is None else FUNCTION(100))
+
+    def results(launch, function):
+        return {int(launch(out, function) and out.array[0]) for _ in range(4)}
+
+    out = card.put(np.zeros(1, np.int32))
+    for _ in range(3):
+        apply[(1,)](out, None)
+    launch = apply[(1,)]  # which knows nothing of `step`
+    assert results(launch, stepped) == {101}
+    step = tl.constexpr(2)
+    assert results(launch, stepped) == {102}
+    launch = apply[(1,)]
+    assert results(launch, None) == {100}
+    apply._unsafe_update_src(apply.src.replace("100", "200"))
+    assert results(launch, None) == {200}
+
+
+@pytest.mark.parametrize("truth", [True, 2, 0.5])
+def test_any_true_value_gets_the_code_for_true(card, truth):
+    @wavetile.jit
+    def turn(x, back: tl.int1, n):
+        tl.store(x + 512 + (tl.arange(0, 512) - back.to(tl.int32) * 256) % n, 1.0)
+
+    x = card.put(np.zeros(1024, np.float32))
+    for _ in range(4):
+        assert turn[(1,)](x, truth, 128) is turn.warmup(x, True, 128, grid=(1,))

@@ -46,6 +46,10 @@ class KernelParam(NamedTuple):
     def has_default(self) -> bool:
         return self.default is not NO_DEFAULT
 
+    @property
+    def is_boolean(self) -> bool:
+        return self.scalar_type in ("u1", "i1")
+
     @staticmethod
     def of(num: int, param: Param, unspecialised: Sequence[Any], unaligned: Sequence[Any]) -> KernelParam:
         spelling = re.sub(r"^\w+\.", "", getattr(param.annotation, "__name__", None) or str(param.annotation))
@@ -112,7 +116,7 @@ def spelling(argument: Argument) -> Any:
             return tuple(map(spelling, items))
         case Descriptor(dtype, block_shape):
             return f"tensordesc<{dtype}{list(block_shape)}>"
-    return "*" * isinstance(argument, Pointer) + argument.dtype
+    return f"*{argument.dtype}" if isinstance(argument, Pointer) else argument.dtype
 
 
 def integer_range(dtype: str) -> range:
@@ -208,7 +212,7 @@ class Call:
         if dtypes.DTYPES[dtype].is_float if dtype else isinstance(value, float):
             self._pass(name, float(value))
             return Scalar(dtype or "fp32", specialize=ask)
-        if dtype in ("u1", "i1") or (dtype is None and isinstance(value, bool)):
+        if param.is_boolean or (dtype is None and isinstance(value, bool)):
             self._pass(name, bool(value))
             return Scalar("u1", specialize=ask)
         if isinstance(value, float):

@@ -15,7 +15,7 @@ For `def scale(x, BLOCK: tl.constexpr)` it is, in outline:
             return memo[key](v0)
         return slow(grid, (x, BLOCK), extra, options, key)
 
-If the code may count on storages being apart, the key also says which of the `compared` parameters overlap.
+If the code may count on storages being apart, the key also says which of those parameters overlap.
 Addresses could not tell: an allocator may give the same ones to two tensors, and later to two views of one.
 """
 
@@ -31,6 +31,7 @@ from wavetile.base.source import NO_DEFAULT, Read
 
 from .arguments import PLAIN, KernelParam, exact
 from .errors import GENERATED
+from .memo import Memo
 from .memory import overlaps
 
 MISSING = NO_DEFAULT
@@ -69,12 +70,7 @@ def launch($grid, /, {parameters}, **$options):
 
 
 def make_binder(
-    name: str,
-    params: Sequence[KernelParam],
-    reads: Sequence[Read],
-    compared: frozenset[int],
-    memo: dict[Any, Any],
-    slow: Callable[..., Any],
+    name: str, params: Sequence[KernelParam], reads: Sequence[Read], memo: Memo, slow: Callable[..., Any]
 ) -> Callable[..., Any]:
     torch = sys.modules.get("torch")
     storage = _STORAGE if torch is not None and torch.version.hip else ""  # see `Call.arguments_for`
@@ -95,13 +91,13 @@ def make_binder(
     positional = declared(inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
     by_keyword = declared(inspect.Parameter.KEYWORD_ONLY) + [f"{option}=None" for option in common]
     guards = [f"$space{n}[$name{n}] is $value{n}" for n in range(len(reads))]
-    numbered = listed(f"({num}, {names[num]})" for num in compared)
+    numbered = listed(f"({num}, {names[num]})" for num in memo.compared)
     text = _BINDER.format(
         parameters=", ".join([*positional, f"*{rest}", *by_keyword]),
         by_name=listed(f"{name!r}: {name}" for name in names),
         classify="".join(map(classify, params)),
         key=listed([*(f"$t{param.num}, $k{param.num}" for param in params), *common]),
-        overlaps=f", $compared, $overlaps(({numbered}))" if compared else "",
+        overlaps=f", $overlaps(({numbered}))" if numbered else "",
         unchanged=" and ".join([f"not {rest}", *guards]),
         values=listed(f"$v{param.num}" for param in params if not param.is_constexpr),
         given=listed(names),
@@ -111,7 +107,7 @@ def make_binder(
     scope: dict[str, Any] = {
         kind.__name__: kind for kind in (type, float, tuple, list, callable, exact, overlaps)
     }
-    scope |= {"plain": PLAIN, "tensor_types": tensor_types, "memo": memo, "slow": slow, "compared": compared}
+    scope |= {"plain": PLAIN, "tensor_types": tensor_types, "memo": memo, "slow": slow}
     # Not seen before, not hashable, or a number that needs converting: the slow way deals with them all.
     scope["misses"] = (KeyError, TypeError, OverflowError, struct.error)
     scope |= {f"default{param.num}": param.default for param in params}

@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 
 __all__ = ["JITFunction", "KernelInterface", "MockTensor", "TensorWrapper", "jit", "reinterpret"]
 
+# A kernel can read these options by having a parameter of the same name.
+_SHARED_OPTIONS = ("num_warps", "num_stages", "waves_per_eu", "matrix_instr_nonkdim", "kpack")
+
 
 class KernelInterface:
     """Anything that is launched as `kernel[grid](...)`."""
@@ -78,6 +81,7 @@ class JITFunction(KernelSource, KernelInterface):
         self._repr = repr
         self.__globals__ = self.function.__globals__
         self.pre_run_hooks: list[Callable[..., Any]] = []
+        self._memo: Memo | None = None  # the latest binder's
         self._forget()
 
     @functools.cached_property
@@ -178,27 +182,30 @@ class JITFunction(KernelSource, KernelInterface):
         self._variants: dict[Any, Variants] = {}
         self._reads: dict[tuple[int, str], Read] = {}
         self._compared: frozenset[int] = frozenset()  # the parameters whose storages the binder compares
-        vars(self).pop("_memo", None)
-        self._binder: Callable[..., CompiledKernel] = self._first_launch
+        self._retire_binder()
 
-    @functools.cached_property
-    def _memo(self) -> Memo:
-        return Memo([p.num for p in self.params if not p.is_constexpr and p.name not in _SHARED_OPTIONS])
+    def _retire_binder(self) -> None:
+        """Have the next launch make another. A `kernel[grid]` that was kept goes the slow way from now on."""
+        if self._memo is not None:
+            self._memo.retire()
+        self._binder: Callable[..., CompiledKernel] = self._without_binder
 
     def _watch(self, reads: list[Read]) -> None:
         """Have every launch check that these globals are unchanged."""
         for read in reads:
             if not isinstance(read.value, ModuleType) and (id(read.namespace), read.name) not in self._reads:
                 self._reads = self._reads | {(id(read.namespace), read.name): read}
-                self._binder = self._first_launch
+                self._retire_binder()
 
-    def _first_launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> CompiledKernel:
+    def _without_binder(self, grid: Any, /, *args: Any, **kwargs: Any) -> CompiledKernel:
         if not self._variants:  # the globals to watch are not known yet, so a binder would not last
             given, keywords = self._bind(args, kwargs)
-            return self._launch(frozenset(), grid, given, (), keywords, None)
-        reads, compared = [*self._reads.values()], self._compared
-        slow = functools.partial(self._launch, compared)
-        self._binder = binder.make_binder(self.name, self.params, reads, compared, self._memo, slow)
+            return self._launch(None, grid, given, (), keywords, None)
+        if self._binder == self._without_binder:  # if not, this `kernel[grid]` was kept from earlier
+            run_time = [p.num for p in self.params if not p.is_constexpr and p.name not in _SHARED_OPTIONS]
+            memo, reads = Memo(run_time, self._compared), [*self._reads.values()]
+            slow = functools.partial(self._launch, memo)
+            self._binder, self._memo = binder.make_binder(self.name, self.params, reads, memo, slow), memo
         return self._binder(grid, *args, **kwargs)
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -231,7 +238,6 @@ class JITFunction(KernelSource, KernelInterface):
                 raise LaunchError(f"argument `{param.name}` of `{self.name}` is missing")
 
     def _options(self, given: Sequence[Any], keywords: dict[str, Any]) -> Options:
-        # A kernel can read an option by having a parameter of that name.
         shared = {
             name: given[self.arg_names.index(name)] for name in _SHARED_OPTIONS if name in self.arg_names
         }
@@ -247,7 +253,7 @@ class JITFunction(KernelSource, KernelInterface):
 
     def _launch(
         self,
-        compared: frozenset[int],
+        memo: Memo | None,
         grid: Any,
         given: Sequence[Any],
         extra: Sequence[Any],
@@ -263,18 +269,23 @@ class JITFunction(KernelSource, KernelInterface):
         options = self._options(given, keywords)
         kernel = self._run(call, options, counts, device)
         watched = self.pre_run_hooks or recording.is_active()
-        if self._key_describes(given, call) and key is not None and not watched:
-            variants = self.variants(call.arguments_for(device.target), options, device.target)
-            places = tuple(map(self.arg_names.index, call.names))
-            passed = (
-                places.index(p.num) if p.num in places else None for p in self.params if not p.is_constexpr
-            )
-            if compared >= (needed := {places[index] for index in variants.questions.storages}):
-                overlaps = variants.overlaps(call.tensors)
-                self._memo.register(key, Family(variants, device, places, tuple(passed), overlaps))
-            else:  # this binder's keys say too little
-                self._compared, self._binder = self._compared | needed, self._first_launch
+        if self._key_describes(given, call) and memo is not None and key is not None and not watched:
+            self._remember(memo, key, call, options, device)
         return kernel
+
+    def _remember(self, memo: Memo, key: Any, call: Call, options: Options, device: Device) -> None:
+        variants = self.variants(call.arguments_for(device.target), options, device.target)
+        if memo.is_retired:
+            return
+        places = tuple(map(self.arg_names.index, call.names))
+        needed = {places[index] for index in variants.questions.storages}
+        if needed <= memo.compared:
+            run_time = (p.num for p in self.params if not p.is_constexpr)
+            passed = tuple(places.index(num) if num in places else None for num in run_time)
+            memo.register(key, Family(variants, device, places, passed, variants.overlaps(call.tensors)))
+        else:  # this binder's keys say too little
+            self._compared |= needed
+            self._retire_binder()
 
     def _run(self, call: Call, options: Options, grid: Grid, device: Device) -> CompiledKernel:
         request = self._request(call, options, grid, device)
@@ -314,8 +325,11 @@ class JITFunction(KernelSource, KernelInterface):
             return False
         known = PLAIN | {float} | binder.tensor_types
         binder.tensor_types.update(classes)  # for the next key, if this one was made without them
+        # Questions are answered from the key, which would hold 2 or 0.5 where the kernel gets True.
         return all(
-            p.is_constexpr or type(value) in known for p, value in zip(self.params, given, strict=True)
+            type(value) is bool if param.is_boolean else type(value) in known
+            for param, value in zip(self.params, given, strict=True)
+            if not param.is_constexpr
         )
 
     def _launch_compiled(
@@ -335,9 +349,6 @@ class JITFunction(KernelSource, KernelInterface):
         call = Call(self.name, self.params, given)
         device = devices.for_call(call, kernel.target)
         return self._run(call, kernel.options, self._grid(grid, given), device)
-
-
-_SHARED_OPTIONS = ("num_warps", "num_stages", "waves_per_eu", "matrix_instr_nonkdim", "kpack")
 
 
 def _key(argument: Argument) -> Any:

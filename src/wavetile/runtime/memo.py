@@ -34,8 +34,11 @@ class Family(NamedTuple):
 
 
 class Memo(dict[Any, Any]):
-    def __init__(self, run_time: Sequence[int]) -> None:
-        """`run_time` numbers the parameters whose integers matter to specialisation only by their class."""
+    def __init__(self, run_time: Sequence[int], compared: frozenset[int]) -> None:
+        """Both number parameters: those whose integers matter to specialisation only by their class,
+        and those whose storages the keys compare."""
+        self.compared = compared
+        self.is_retired = False
         self._slots = [2 + 2 * place for place in run_time]
         self._families: dict[Any, Family] = {}
 
@@ -49,6 +52,12 @@ class Memo(dict[Any, Any]):
     def register(self, key: tuple[Any, ...], family: Family) -> None:
         with contextlib.suppress(TypeError):  # an option's value cannot be hashed
             self._families[self._family_key(key)] = family
+
+    def retire(self) -> None:
+        """Its binder checks too little, or launches code that is out of date."""
+        self.is_retired = True
+        self._families.clear()
+        self.clear()
 
     def __missing__(self, key: tuple[Any, ...]) -> Any:
         variants, device, places, given, overlaps = self._families[self._family_key(key)]
