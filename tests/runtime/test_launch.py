@@ -1,6 +1,7 @@
 import collections
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -13,7 +14,7 @@ from wavetile import CompilationError, KernelFault
 from wavetile.base.options import Options
 from wavetile.base.signature import Constant, Group, Pointer, Scalar
 from wavetile.compat.modules import TRITON_VERSION
-from wavetile.runtime import knobs
+from wavetile.runtime import devices, knobs
 from wavetile.runtime.ahead_of_time import ASTSource
 from wavetile.runtime.arguments import Call
 from wavetile.runtime.launch_options import parse_options
@@ -202,6 +203,16 @@ def test_a_compiled_kernel_runs_on_arguments_that_it_was_not_compiled_for():
     assert compiled[(2,)](X[1:], out, 3.0, 99).target == "gfx950"
     assert_array_equal(out[:99], X[1:] * 3)
     assert compiled.asm["hsaco"].startswith(b"\x7fELF")
+
+
+def test_outside_a_kernel_target_info_describes_the_active_device(monkeypatch):
+    @wavetile.jit
+    def on_amd(out):
+        tl.static_assert(tl.target_info.is_hip_cdna4())
+
+    monkeypatch.setattr(devices, "default", lambda: SimpleNamespace(target="sm_80", capability=89))
+    assert tl.target_info.is_cuda() and tl.target_info.current_target() == ("cuda", 89, 32)
+    assert on_amd.compile(X, target="gfx950").target == "gfx950"
 
 
 def test_nvidia_code_compiles_but_is_not_emulated():

@@ -1,15 +1,17 @@
-"""Questions about the target, answered at compile time."""
+"""Questions about the target, answered at compile time. Outside a kernel, about the active device."""
 
 from __future__ import annotations
 
-from ..base import settings
 from ..base.gpu_target import GPUTarget, gpu_target
 from .building import CURRENT
 
 
 def current_target() -> GPUTarget:
-    building = CURRENT.get(None)
-    return gpu_target(building.target if building else settings.target())
+    if building := CURRENT.get(None):
+        return gpu_target(building.target)
+    from ..runtime import driver
+
+    return driver.active.get_current_target()
 
 
 def is_cuda() -> bool:
