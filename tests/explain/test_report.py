@@ -228,3 +228,16 @@ def test_paths_are_ours_though_the_program_changes_directory(tmp_path, monkeypat
 def test_wrong_usage_is_explained():
     assert "'speed' is not one of" in explain("--fail-on", "speed", SLOW / "strided_load.py", status=2).stderr
     assert "only: brighten" in explain("--kernel", "dim", SLOW / "strided_load.py", status=2).stderr
+
+
+@pytest.mark.parametrize("asked", ["größe", "gr__e"])
+def test_a_kernel_is_reported_under_its_own_name(tmp_path, asked):
+    (script := tmp_path / "named.py").write_text(
+        "import numpy, triton, triton.language as tl\n"
+        "@triton.jit\n"
+        "def größe(x):\n"
+        "    tl.store(x, 1.0)\n"
+        "größe[(1,)](numpy.zeros(1))\n",
+        "utf-8",
+    )
+    assert [kernel["name"] for kernel in kernels("--kernel", asked, script)] == ["größe"]

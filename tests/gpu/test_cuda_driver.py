@@ -56,6 +56,40 @@ def test_repeated_launches_pipeline_only_while_the_storages_are_apart(size, num_
     assert len(kernel._memo) == 2
 
 
+@pytest.mark.parametrize("setting", ["sm_90", "sm_80"])
+@pytest.mark.parametrize("target", ["sm_90", "sm_80"])
+def test_compiled_code_runs_for_its_own_target_whatever_the_setting(x, target, setting, monkeypatch):
+    monkeypatch.setenv("WAVETILE_TARGET", setting)
+    kernel, out = fresh(scale), torch.zeros_like(x)
+    compiled = kernel.compile(x, out, 2.0, 4096, target=target)
+    assert compiled[(64,)](x, out, 2.0, 4096).target == target
+    assert torch.equal(out, x * 2) and compiled.n_regs > 0
+    assert kernel[(64,)](x, out, 2.0, 4096).target == setting
+
+
+def test_target_info_describes_the_gpu_outside_a_kernel():
+    assert tl.target_info.is_cuda() and not tl.target_info.is_hip()
+    assert tl.target_info.cuda_capability_geq(*torch.cuda.get_device_capability())
+
+
+def test_a_launcher_that_is_kept(x):
+    kernel, out = fresh(scale), torch.zeros_like(x)
+    launch = kernel[(64,)]
+    for factor in (2.0, 3.0, 4.0, 5.0):
+        launch(x, out, factor, 4096)
+        assert torch.equal(out, x * factor)
+    assert kernel._memo
+
+
+def test_a_name_that_is_no_symbol(x):
+    @wavetile.jit
+    def größe(out):
+        tl.store(out, 7.0)
+
+    größe[(1,)](x)
+    assert x[0] == 7
+
+
 def test_a_graph_captures_first_and_repeated_launches(x):
     kernel, graph, expected = fresh(scale), torch.cuda.CUDAGraph(), x * 2**8
     with torch.cuda.graph(graph):
@@ -112,7 +146,7 @@ def test_printing(x, capsys):
     assert capsys.readouterr().out.splitlines() == expected
 
 
-def test_a_failed_assertion_is_reported_though_it_ends_the_context(tmp_path):
+def test_a_failed_assertion_is_reported_at_its_line(tmp_path):
     (script := tmp_path / "asserting.py").write_text(
         "import torch, triton, triton.language as tl\n"
         "@triton.jit(debug=True)\n"

@@ -136,7 +136,7 @@ def card(library, tmp_path, monkeypatch):
     monkeypatch.setattr(hip.HipDevice, "load", load_with_assembly)
     monkeypatch.setattr(hip.HipDevice, "allocate_on_host", allocate_visibly)
     yield card
-    devices.gpu.cache_clear()
+    devices._opened.cache_clear()
 
 
 @pytest.mark.parametrize("check", CHECKS[:4], ids=lambda check: check.__name__)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -19,6 +20,17 @@ ROW_MAP_EXTENT = 256  # of its rows, and of the elements in each
 def code_stages(target: str) -> tuple[str, ...]:
     """The forms of a target's machine code. The emulator takes the first, and a card the last."""
     return ("amdgcn", "hsaco") if target in AMD_TARGETS else ("ptx",)
+
+
+def symbol_for(name: str) -> str:
+    """A kernel's name in machine code. PTX wants a plain, unused one, and LLVM fails on such as "llvm.x"."""
+    return re.sub(r"\W|^(?=\d|(_?|global_smem|WARP_SZ)$)", "_", name, flags=re.ASCII)
+
+
+def amd_metadata(assembly: str) -> dict[str, int]:
+    """The numbers that AMD assembly gives for its kernel, such as `vgpr_count`."""
+    metadata = assembly.partition(".amdgpu_metadata")[2]
+    return {name: int(value) for name, value in re.findall(r"\.(\w+): +(\d+)$", metadata, re.MULTILINE)}
 
 
 class Parameter(NamedTuple):
@@ -57,7 +69,7 @@ class Note(NamedTuple):
 
 @dataclass(slots=True)
 class Binary:
-    name: str
+    name: str  # as the user wrote it
     target: str
     asm: Mapping[str, str | bytes]  # by stage: ttir, ttgir, llir, then some of the `code_stages`
     parameters: list[Parameter]
@@ -67,3 +79,7 @@ class Binary:
     programs_per_block: int = 1  # above 1, the grid's first axis is divided by this, rounding up
     notes: list[Note] = field(default_factory=list)
     messages: list[dict[str, Any]] = field(default_factory=list)  # what each record in the log means
+
+    @property
+    def symbol(self) -> str:
+        return symbol_for(self.name)

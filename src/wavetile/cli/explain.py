@@ -111,11 +111,12 @@ def gather(
             except SystemExit as exit:
                 status = exit.code
     compiled = {kernel.binary.name for kernel in recording.kernels}
-    if missing := set(names) - compiled:
+    symbols = {kernel.binary.symbol for kernel in recording.kernels}  # which profilers show
+    if missing := set(names) - compiled - symbols:
         others = f", only: {', '.join(sorted(compiled))}" if compiled else ""
         raise click.UsageError(f"no kernel named {min(missing)!r} was compiled{others}")
     return [
         kernel_report(kernel.binary, launches, compiler)
         for kernel, launches in recording.kernels.items()
-        if not names or kernel.binary.name in names
+        if not names or kernel.binary.name in names or kernel.binary.symbol in names
     ], status

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..base.binary import Binary
+from ..base.binary import Binary, amd_metadata
 from ..emulator.assembly import parse
 
 SIMDS = 4  # in a compute unit, and in an SM
@@ -51,8 +51,7 @@ def resources(binary: Binary) -> dict[str, Any]:
 
 
 def _amd_registers(assembly: str) -> dict[str, Any]:
-    metadata = assembly.partition(".amdgpu_metadata")[2]
-    fields = {name: int(value) for name, value in re.findall(r"\.(\w+): +(\d+)$", metadata, re.MULTILINE)}
+    fields = amd_metadata(assembly)
     return {
         "vgprs": fields["vgpr_count"],
         # The descriptor can ask for more than the code uses, to keep further waves off the SIMD.

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import re
 import threading
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from wavetile.base.binary import Binary
+from wavetile.base.binary import Binary, amd_metadata
 from wavetile.base.gpu_target import gpu_target
 from wavetile.base.options import Options
 
@@ -30,7 +29,7 @@ class CompiledKernel:
         make_code: MakeCode | None = None,
     ) -> None:
         self.binary, self.options = binary, options
-        self.name, self.target = binary.name, binary.target
+        self.name, self.target = binary.symbol, binary.target
         self.asm = binary.asm = Stages(binary, make_code)
         self.hash = key
         self._launch = launch
@@ -58,10 +57,16 @@ class CompiledKernel:
 
     @functools.cached_property
     def metadata(self) -> SimpleNamespace:
-        binary = self.binary
-        facts = {"name": self.name, "hash": self.hash, "target": gpu_target(self.target)}
-        facts |= {"num_warps": binary.num_warps, "warp_size": binary.warp_size, "num_ctas": 1}  # type: ignore[dict-item]
-        return SimpleNamespace(**self.options._asdict() | facts, shared=binary.shared_bytes)
+        facts = {
+            "name": self.name,
+            "hash": self.hash,
+            "target": gpu_target(self.target),
+            "num_warps": self.binary.num_warps,
+            "warp_size": self.binary.warp_size,
+            "num_ctas": 1,
+            "shared": self.binary.shared_bytes,
+        }
+        return SimpleNamespace(**self.options._asdict() | facts)
 
     @property
     def n_regs(self) -> int:
@@ -73,13 +78,13 @@ class CompiledKernel:
         return self._registers[1]
 
     @functools.cached_property
-    def _registers(self) -> tuple[int, ...]:
+    def _registers(self) -> tuple[int, int]:
         assembly = self.asm.get("amdgcn")
         if isinstance(assembly, str):
-            fields = dict(re.findall(r"\.(vgpr_count|vgpr_spill_count):\s*(\d+)", assembly))
-            return int(fields["vgpr_count"]), int(fields["vgpr_spill_count"])
+            fields = amd_metadata(assembly)
+            return fields["vgpr_count"], fields["vgpr_spill_count"]
         device = next(iter(self._programs), None) or devices.for_target(self.target)
         return self.program(device).registers()
 
     def _init_handles(self) -> None:
-        """Triton's tutorials call this before they read `n_regs`; here that loads the code itself."""
+        """Triton's tutorials call this before they read `n_regs`; here `n_regs` loads the code itself."""

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any
 
-from wavetile.base import cache, dtypes, settings
+from wavetile.base import cache, dtypes
 from wavetile.base.binary import (
     ROW_MAP_EXTENT,
     ROW_MAP_ORIGIN,
@@ -68,7 +68,7 @@ def _library() -> _Cuda:
 
 
 class CudaDevice(GpuDevice):
-    def __init__(self, torch: Any, index: int, as_ampere: bool = False) -> None:
+    def __init__(self, torch: Any, index: int, as_ampere: bool) -> None:
         self.library = cuda = _library()
         self.submit = cuda.functions.cuLaunchKernelEx
         self.index = index
@@ -79,15 +79,7 @@ class CudaDevice(GpuDevice):
         self.capability = self.attribute("major") * 10 + self.attribute("minor")
         if self.capability < 80:
             raise DeviceError(f"Wavetile needs an Ampere GPU or later; this one is sm_{self.capability}")
-        self._native = target_name(GPUTarget("cuda", self.capability, 32))
-
-    @property
-    def target(self) -> str:  # type: ignore[override]
-        """The setting can ask for the portable code, which every card runs."""
-        return "sm_80" if settings.target() == "sm_80" else self._native
-
-    def runs(self, target: str) -> bool:
-        return target in ("sm_80", self._native)
+        self.target = "sm_80" if as_ampere else target_name(GPUTarget("cuda", self.capability, 32))
 
     def attribute(self, name: str) -> int:
         return self.library.get(c_int, "cuDeviceGetAttribute", _DEVICE_ATTRIBUTES[name], self._handle).value
@@ -114,7 +106,8 @@ class CudaDevice(GpuDevice):
             self.library.call("cuStreamSynchronize", stream)
 
     def load(self, binary: Binary) -> Program:
-        ptx, gpu_name = str(binary.asm["ptx"]), f"sm_{self.capability}{'a' * (binary.target == 'sm_90')}"
+        ptx = str(binary.asm["ptx"])
+        gpu_name = "sm_90a" if binary.target == "sm_90" else f"sm_{self.capability}"
         key = cache.key(ptx, gpu_name, self.library.get(c_int, "cuDriverGetVersion").value)
         image: bytes | None
         if stored := cache.load(key):
@@ -133,7 +126,7 @@ class CudaProgram(GpuProgram):
         cuda = device.library
         self._image = image  # with lazy loading, the driver may read it later
         module = cuda.get(c_void_p, "cuModuleLoadData", image)
-        self.function = cuda.get(c_void_p, "cuModuleGetFunction", module, binary.name.encode())
+        self.function = cuda.get(c_void_p, "cuModuleGetFunction", module, binary.symbol.encode())
         if any(parameter.source == "row_map" for parameter in binary.parameters):
             origin = cuda.get(c_uint64, "cuModuleGetGlobal_v2", None, module, ROW_MAP_ORIGIN.encode())
             self._origin = origin.value

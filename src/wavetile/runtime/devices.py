@@ -51,9 +51,6 @@ class Device:
     target: str
     is_gpu = False
 
-    def runs(self, target: str) -> bool:
-        return target == self.target
-
     def load(self, binary: Binary) -> Program:
         raise NotImplementedError
 
@@ -62,8 +59,13 @@ class Device:
         raise NotImplementedError
 
 
+def gpu(index: int, target: str | None = None) -> Device:
+    """Every NVIDIA card that we take runs Ampere's code, so `target`, or else the setting, can ask for it."""
+    return _opened(index, (target or settings.target()) == "sm_80")
+
+
 @functools.cache
-def gpu(index: int, as_ampere: bool = False) -> Device:
+def _opened(index: int, as_ampere: bool) -> Device:
     """PyTorch calls both makers' cards `cuda`; its build says which they are."""
     torch = sys.modules["torch"]
     if torch.version.hip:
@@ -82,15 +84,17 @@ def emulator(target: str | None = None) -> Device:
     return EmulatedDevice.of(target or settings.target())
 
 
-def default() -> Device:
+def default(target: str | None = None) -> Device:
     """PyTorch's current GPU, if the program has brought PyTorch and there is one."""
     torch = sys.modules.get("torch")
-    return gpu(torch.cuda.current_device()) if torch and torch.cuda.is_available() else emulator()
+    return (
+        gpu(torch.cuda.current_device(), target) if torch and torch.cuda.is_available() else emulator(target)
+    )
 
 
 def for_target(target: str) -> Device:
-    device = default()
-    return device if device.is_gpu and device.runs(target) else emulator(target)
+    device = default(target)
+    return device if device.target == target else emulator(target)
 
 
 def for_call(call: Call, target: str | None = None) -> Device:
@@ -105,14 +109,12 @@ def for_call(call: Call, target: str | None = None) -> Device:
             problem = f"is on {homes[place]}, but `{call.names[first]}` is on {homes[first]}"
             raise call.error(call.names[place], problem)
     if first is not None:
-        index = call.tensors[first].device.index
-        # Every NVIDIA card that we take runs Ampere's code, so that can be asked for.
-        device = gpu(index, True) if (target or settings.target()) == "sm_80" else gpu(index)
+        device = gpu(call.tensors[first].device.index, target)
     elif "cpu" in kinds.values():
         device = emulator(target)
     else:
         device = for_target(target) if target else default()
-    if target is not None and not device.runs(target):
+    if target is not None and device.target != target:
         raise LaunchError(
             f"`{call.kernel}` was compiled for {target}, but its tensors are on a {device.target}"
         )

@@ -94,7 +94,7 @@ class HipProgram(GpuProgram):
         super().__init__(device, binary)
         self._code = binary.asm["hsaco"]  # the runtime may read it after it is loaded
         module = device.library.get(c_void_p, "hipModuleLoadData", self._code)
-        self.function = device.library.get(c_void_p, "hipModuleGetFunction", module, binary.name.encode())
+        self.function = device.library.get(c_void_p, "hipModuleGetFunction", module, binary.symbol.encode())
 
     def check_blocks(self, blocks: Grid) -> None:
         if blocks[0] * self.threads >> 32:  # a dispatch packet counts threads, in 32 bits

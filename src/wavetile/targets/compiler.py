@@ -6,14 +6,13 @@ Compiling takes two steps, because the compiler has questions for the launch: `p
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from .. import ir
 from ..base import dtypes, settings
-from ..base.binary import Binary, Parameter
+from ..base.binary import Binary, Parameter, symbol_for
 from ..base.context import Context
 from ..base.errors import CompilationError, OutOfResources
 from ..base.options import Options
@@ -107,14 +106,14 @@ def compile_module(
         module, context, asm["ttgir"] = _fit(module, context, backend)
 
     function, parameters = module.kernel, _parameters(module)
-    # PTX wants a plain, unused name, and LLVM fails on some, such as "llvm.x" and ".text".
-    function.symbol = re.sub(r"\W|^(?=\d|(_?|global_smem|WARP_SZ)$)", "_", function.symbol, flags=re.ASCII)
+    name = function.symbol
+    function.symbol = symbol_for(name)
     module.body.ops = [function]
     run_passes([Pass(lower)], module, context)
     asm["llir"] = llir = backend.llvm_text(module.body.terminator)
     asm |= backend.machine_code(llir, stages)
     return Binary(
-        function.symbol,
+        name,
         target,
         asm,
         parameters,
