@@ -1,5 +1,6 @@
 """When each of Hopper's transformations applies, and when it must not. `tests/gpu` checks their results."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -92,6 +93,41 @@ def test_a_producer_is_added_only_where_it_cannot_overtake_a_write(writes_first,
     assert compiled.binary.num_warps == warps
     assert ("setmaxnreg" in compiled.asm["ptx"]) == ("warps were added" in hints(compiled)) == (warps == 8)
     assert ("fence.proxy.async.global" in compiled.asm["ptx"]) == writes_first
+
+
+@wavetile.jit
+def counted_attention(q, k, count, UPDATES: tl.constexpr):
+    tile = tl.arange(0, 64)[:, None] * 128 + tl.arange(0, 128)[None, :]
+    queries, acc, steps = tl.load(q + tile), tl.zeros((64, 128), tl.float32), tl.load(count)
+    for step in range(steps):
+        at = k + step.to(tl.int64) * 16384 + tile
+        acc = tl.dot(tl.dot(queries, tl.trans(tl.load(at))).to(tl.float16), tl.load(at + 8192), acc)
+    if UPDATES:
+        tl.store(count, steps + 1)
+    tl.store(k + tile, acc)
+
+
+@pytest.mark.parametrize(("updates", "warps"), [(False, 8), (True, 4)])
+def test_no_producer_reads_a_bound_that_the_others_may_overwrite(updates, warps):
+    compiled = counted_attention.compile(HALVES, HALVES, np.zeros(1, np.int32), updates, target="sm_90")
+    assert compiled.binary.num_warps == warps
+
+
+@wavetile.jit
+def two_products(a, b, c, d, out, n):
+    side, depth, acc = tl.arange(0, 64), tl.arange(0, 256), tl.zeros((64, 64), tl.float32)
+    for i in range(n):
+        wide, tall = i * 16384 + side[:, None] * 256 + depth, i * 16384 + depth[:, None] * 64 + side
+        acc = tl.dot(tl.load(a + wide), tl.load(b + tall), acc)
+        acc = tl.dot(tl.load(c + wide), tl.load(d + tall), acc)
+    tl.store(out + side[:, None] * 64 + side, acc)
+
+
+def test_tiles_of_two_types_share_row_maps_though_too_big_for_a_pipeline():
+    other = HALVES.astype(ml_dtypes.bfloat16)
+    compiled = two_products.compile(HALVES, HALVES, other, other, HALVES, 4, target="sm_90")
+    assert [parameter.source for parameter in compiled.binary.parameters].count("row_map") == 2
+    assert all(types in compiled.asm["ptx"] for types in ("f32.f16.f16", "f32.bf16.bf16"))
 
 
 @wavetile.jit

@@ -9,11 +9,11 @@ from __future__ import annotations
 from ...base.context import Context
 from ...ir import Builder, Module, Op, Value
 from ...ir.dialects import gpu, tt, ttg, ttng
-from ...ir.rewrite import replace_uses, users
+from ...ir.rewrite import blocks_in, replace_uses, users
 from ...ir.types import MemDesc, TensorDesc, Tile, byte_size, i32
 from ...layout import NvmmaShared
 from ...passes.rings import BARRIER
-from .matrices import as_copied, swizzled
+from .matrices import as_copied, copied_tile, swizzled
 
 
 def _encoding(block: Tile) -> NvmmaShared | None:
@@ -42,7 +42,7 @@ def use_copy_engine(module: Module, context: Context) -> None:
         attrs |= {"wt.box": encoding.box(arg.type.block.shape), "wt.swizzle": encoding.swizzle_bytes}
 
     replaced: dict[Value, Value] = {}
-    for block in [block for op in function.walk() for block in op.blocks]:
+    for block in blocks_in(function):
         b = Builder()
         for op in block.ops:
             b.loc = op.loc
@@ -58,8 +58,8 @@ def use_copy_engine(module: Module, context: Context) -> None:
 
 
 def _buffer_type(op: Op) -> MemDesc:
-    block = op.operands[0].type.block
-    return MemDesc(block.shape, block.element, as_copied(op), mutable=True)
+    tile = copied_tile(op)
+    return MemDesc(tile.shape, tile.element, as_copied(op), mutable=True)
 
 
 def _load(b: Builder, op: tt.DescriptorLoad) -> Value:

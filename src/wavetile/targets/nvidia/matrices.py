@@ -69,17 +69,25 @@ def swizzled(tile: Tile, axis: int) -> NvmmaShared | None:
     return NvmmaShared(width, axis == 0, 8 * byte_size(tile.element))
 
 
+def copied_tile(access: Op) -> Tile:
+    """What a descriptor's load or store moves. Loads of two types may share a row map, so ask the load."""
+    return access.result.type if access.results else access.operands[0].type.block
+
+
+def _copied_axis(access: Op) -> int:
+    return 0 if getattr(access, "transposed", False) else copied_tile(access).rank - 1
+
+
 def as_copied(access: Op) -> NvmmaShared | None:
     """How the copy engine lays out the tile of a descriptor's load or store."""
-    tile = access.result.type if access.results else access.operands[0].type.block
-    return swizzled(tile, 0 if getattr(access, "transposed", False) else tile.rank - 1)
+    return swizzled(copied_tile(access), _copied_axis(access))
 
 
 def operand_encoding(source: Value, readers: Sequence[Reader], facts: Facts) -> NvmmaShared | None:
     tile = source.type
     axis = tile.layout.order()[0]
     if isinstance(source.op, tt.DescriptorLoad):
-        axis = 0 if getattr(source.op, "transposed", False) else tile.rank - 1
+        axis = _copied_axis(source.op)
     elif isinstance(source.op, tt.Load):
         runs = facts.contiguity(source.op.ptr)
         axis = max(reversed(range(tile.rank)), key=runs.__getitem__)
@@ -87,6 +95,5 @@ def operand_encoding(source: Value, readers: Sequence[Reader], facts: Facts) -> 
         if axis != readers[0].k_axis and not any(is_warp_group(r.tile.encoding.parent) for r in readers):
             return None
         axis = readers[0].k_axis
-    return (
-        swizzled(tile, axis) if all(isinstance(r.tile.encoding.parent, NvidiaMma) for r in readers) else None
-    )
+    on_tensor_cores = all(isinstance(reader.tile.encoding.parent, NvidiaMma) for reader in readers)
+    return swizzled(tile, axis) if on_tensor_cores else None

@@ -10,6 +10,7 @@ Both sides count a ring's copies, and the count gives the slot and the barriers'
 never wait for one another, so one warpgroup's dots can run beside the other's arithmetic.
 
 It is safe if the addresses are scalar arithmetic and no write to global memory comes before the loads.
+The producer takes no part in the kernel's barriers, so if there are any, it may not load scalars either.
 """
 
 from __future__ import annotations
@@ -35,7 +36,8 @@ from .overlap import is_worth_rotating
 from .signals import fill_slot
 from .warp_groups import is_warp_group_dot, readable_buffer, registers
 
-CORE_SHARED_BYTES = 228 * 1024  # of which each block gives 1 KiB to the system
+CORE_SHARED_BYTES = 228 * 1024
+OTHER_SHARED_BYTES = 2048  # of a block, besides its rings: 1 KiB for the system, and as much for the rest
 SLOTS = 2  # of each ring; more only delay the kernel's other first loads
 LEAST_REGISTERS = 96  # with smaller tiles, more blocks on a core hide more than a producer would
 
@@ -88,7 +90,8 @@ def split_producer(module: Module, context: Context) -> None:
         fill_slot(b, rings[load].buffer, rings[load].signals, count, load.desc, _indices(load, mapping))
 
     body = _slice(function, feeds, fetch)
-    fit_twice = 2 * (SLOTS * sum(_bytes(ring.slot) for ring in shared.values()) + 2048) <= CORE_SHARED_BYTES
+    block_bytes = SLOTS * sum(_bytes(ring.slot) for ring in shared.values()) + OTHER_SHARED_BYTES
+    fit_twice = 2 * block_bytes <= CORE_SHARED_BYTES
     b.add(wt.Producer(body, 2 if module.num_warps == 4 and fit_twice else 1))
 
     replaced = {}
@@ -171,14 +174,19 @@ def _can_run_ahead(function: tt.Func, feeds: dict[Op, Feed]) -> bool:
     def need_indices(b: Builder, load: Op, mapping: dict[Value, Value]) -> None:
         b.add(tt.Print("", _indices(load, mapping)))
 
-    for op in _slice(function, feeds, need_indices).walk():
+    needed = list(_slice(function, feeds, need_indices).walk())
+    for op in needed:
         is_scalar = not any(result.type.shape for result in op.results)
         if not is_scalar or (has_effects(op) and not isinstance(op, scf.For | scf.If | scf.Yield | tt.Print)):
             return False
+    kinds = set(map(type, function.walk()))
     # A thread that fails an assertion leaves, and the producer would wait for it for ever.
-    return not any(isinstance(op, wt.Trap) for op in function.walk()) and not _writes_before(
-        function.body, feeds
-    )
+    if wt.Trap in kinds:
+        return False
+    # After a loop of no iterations, the others could overwrite its bound before the producer has read it.
+    if any(op.reads for op in needed) and kinds & {gpu.Barrier, tt.AtomicRMW, tt.AtomicCAS}:
+        return False
+    return not _writes_before(function.body, feeds)
 
 
 def _writes_before(block: Block, feeds: dict[Op, Feed]) -> bool:
