@@ -87,9 +87,9 @@ def emulator(target: str | None = None) -> Device:
 def default(target: str | None = None) -> Device:
     """PyTorch's current GPU, if the program has brought PyTorch and there is one."""
     torch = sys.modules.get("torch")
-    return (
-        gpu(torch.cuda.current_device(), target) if torch and torch.cuda.is_available() else emulator(target)
-    )
+    if torch and torch.cuda.is_available():
+        return gpu(torch.cuda.current_device(), target)
+    return emulator(target)
 
 
 def for_target(target: str) -> Device:

@@ -141,9 +141,8 @@ def _check_constraints(op: tt.InlineAsm, results: int, args: int) -> list[str]:
     """LLVM would end the process over any of these mistakes."""
     letters = re.sub(r"(,~\{\w+\})*$", "", "".join(op.constraints.split()), count=1).split(",")
     outputs, inputs = letters[:results], letters[results:]
-    ties = [
-        letter for letter in inputs if not re.fullmatch("[bchrfld]", letter)
-    ]  # each shares a result's register
+    # A number in place of a letter ties an operand to that result's register.
+    ties = [letter for letter in inputs if not re.fullmatch("[bchrfld]", letter)]
     if (
         len(letters) != results + args
         or not all(re.fullmatch("=&?[bchrfld]", letter) for letter in outputs)

@@ -17,6 +17,8 @@ from .lowering import Instruction, NvidiaLowering, rule
 
 # Tensor cores and the copy engine see a thread's ordinary stores to shared memory only after this.
 _PUBLISH = "fence.proxy.async.shared::cta;"
+_CORE_REGISTERS = 64 * 1024
+_WARP_GROUP = 128  # threads
 
 
 @rule(ttg.LocalAlloc)
@@ -169,9 +171,10 @@ def bulk_store_wait(lw: NvidiaLowering, op: ttng.BulkStoreWait) -> None:
 def start_producer(lw: NvidiaLowering, op: wt.Producer) -> None:
     """The producer's warpgroup gives most of its registers to the others."""
     code, threads = lw.code, 32 * lw.num_warps
-    at_start = 65536 // (op.blocks_per_core * (threads + 128)) // 8 * 8
-    spare = 40 if op.blocks_per_core == 1 else 24
-    lw.register_limit = at_start if at_start < 256 else None
+    at_start = _whole_registers(_CORE_REGISTERS // (op.blocks_per_core * (threads + _WARP_GROUP)))
+    kept = 40 if op.blocks_per_core == 1 else 24  # by each of the producer's threads
+    raised = _whole_registers(at_start + (at_start - kept) * _WARP_GROUP // threads)
+    lw.register_limit = at_start if at_start < 256 else None  # with 256, every thread has all it can use
     (thread,) = code.asm("mov.u32 $0, %tid.x;", "=r", [], [i32])  # the usual id is known to be a consumer's
     warp = lw.shuffle_word("idx", code.lshr(thread, 5), 0)
 
@@ -182,13 +185,16 @@ def start_producer(lw: NvidiaLowering, op: wt.Producer) -> None:
 
     def produce() -> None:
         if lw.register_limit:
-            lw.plain(f"setmaxnreg.dec.sync.aligned.u32 {spare};")
+            lw.plain(f"setmaxnreg.dec.sync.aligned.u32 {kept};")
         code.when(code.icmp("eq", warp, lw.num_warps), lambda: code.when(_elect(lw), run))
         lw.plain("exit;")
 
     code.when(code.icmp("uge", warp, lw.num_warps), produce)
     if lw.register_limit:
-        lw.plain(
-            f"setmaxnreg.inc.sync.aligned.u32 {(at_start + (at_start - spare) * 128 // threads) // 8 * 8};"
-        )
-    lw.producer_threads = 128
+        lw.plain(f"setmaxnreg.inc.sync.aligned.u32 {raised};")
+    lw.producer_threads = _WARP_GROUP
+
+
+def _whole_registers(count: int) -> int:
+    """A thread's registers are given out eight at a time."""
+    return count // 8 * 8

@@ -83,9 +83,10 @@ class Instruction:
         return ", ".join(self._operand(constraint(value.type)) for value in values)
 
     def address(self, address: Value) -> str:
-        offset = 0
-        if isinstance(address.op, llvm.Gep) and abs(number(address.op.offset) or 1 << 31) < 1 << 31:
-            address, offset = address.op.base, number(address.op.offset)
+        """A constant offset goes into the instruction, if it fits 32 bits."""
+        step, offset = address.op, 0
+        if isinstance(step, llvm.Gep) and (known := number(step.offset)) and abs(known) < 1 << 31:
+            address, offset = step.base, known
         return f"[{self.inputs(address)}+{offset}]"
 
     def guard(self, mask: Value | None) -> str:
@@ -174,7 +175,8 @@ class NvidiaLowering(Lowering):
     def _words(self, values: list[Value]) -> tuple[list[Value], str]:
         """Registers that hold `values`, and the suffix of an instruction that moves them."""
         words = self.code.to_words(values)
-        suffix = f"{f'.v{len(words)}' if len(words) > 1 else ''}.b{words[0].type.bits}"
+        vector = f".v{len(words)}" if len(words) > 1 else ""
+        suffix = f"{vector}.b{words[0].type.bits}"
         return [self.code.resize(word, i16) if word.type.bits == 8 else word for word in words], suffix
 
     def _elements(self, words: list[Value], like: list[Value]) -> list[Value]:
@@ -218,11 +220,9 @@ class NvidiaLowering(Lowering):
         group = "{{{}}}".format if len(types) > 1 else str
         head = f"{ptx.guard(mask)}atom.global.{op.scope}.{op.sem}.{name} {group(results)}"
         old = ptx.emit(f"{head}, {ptx.address(address)}, {group(ptx.inputs(*regs))};")
-        return (
-            code.from_words(old, element)
-            if len(old) < len(values)
-            else [code.bitcast(x, element) for x in old]
-        )
+        if len(old) < len(values):  # they came in pairs
+            return code.from_words(old, element)
+        return [code.bitcast(each, element) for each in old]
 
     def _atomic_by_loop(self, op: Any, kind: str, address: Value, regs: list[Value]) -> Value:
         """What PTX has no instruction for. LLVM writes a compare-and-swap loop, and we add the ordering."""
@@ -231,9 +231,8 @@ class NvidiaLowering(Lowering):
             self.plain(f"fence.acq_rel.{op.scope};")
         if kind == "cas":
             expected, value = regs
-            old = code.fields(
-                code.emit(llvm.CmpXchg(address, expected, value, type=Struct((element, i1)))).result
-            )[0]
+            exchange = code.emit(llvm.CmpXchg(address, expected, value, type=Struct((element, i1))))
+            old, _ = code.fields(exchange.result)
         else:
             value = regs[0] if kind == "fadd" else code.bitcast(regs[0], Int(element.bits))
             old = code.emit(llvm.AtomicRMW("xchg" if kind == "exch" else kind, address, value)).result

@@ -18,7 +18,7 @@ from __future__ import annotations
 from ...base.context import Context
 from ...ir import Block, Builder, Module, Op, Value
 from ...ir.dialects import arith, scf, tt, ttg, ttng
-from ...ir.rewrite import has_effects, remove_dead, replace_uses, users
+from ...ir.rewrite import blocks_in, has_effects, remove_dead, replace_uses, users
 from ...ir.types import MemDesc, Tile
 from ...passes.lookahead import carry, free_values
 from ...passes.pipeline_loops import stages_of
@@ -79,12 +79,8 @@ def plan_overlap(module: Module, context: Context) -> None:
         )
         loop.attrs["wt.copy_late" if only_add else "wt.copy_after_dot"] = True
         asked = stages_of(loop, context)[0]
-        if (
-            only_add
-            and loop in nested
-            and 1 < asked < PERSISTENT_STAGES
-            and not context.options.binding_hints
-        ):
+        is_persistent = only_add and loop in nested
+        if is_persistent and 1 < asked < PERSISTENT_STAGES and not context.options.binding_hints:
             loop.attrs["tt.num_stages"] = PERSISTENT_STAGES
             context.note(
                 "hint", loop.loc, f"up to {PERSISTENT_STAGES} stages, since a loop over tiles holds it"
@@ -93,7 +89,7 @@ def plan_overlap(module: Module, context: Context) -> None:
 
 def rotate_dots(module: Module, context: Context) -> None:
     function = module.kernel
-    for block in [block for op in function.walk() for block in op.blocks][::-1]:
+    for block in reversed(blocks_in(function)):
         for loop in [op for op in block.ops if isinstance(op, scf.For)]:
             if "wt.pipelined" not in loop.attrs or not is_worth_rotating(loop, module.num_warps):
                 continue
@@ -104,9 +100,8 @@ def rotate_dots(module: Module, context: Context) -> None:
                 branch = _rotate(b, loop, first, last)
                 at = block.ops.index(loop)
                 block.ops[at : at + 1] = b.ops
-                replace_uses(
-                    Block((), block.ops[at + len(b.ops) :]), dict(zip(results, branch.results, strict=True))
-                )
+                after = Block((), block.ops[at + len(b.ops) :])
+                replace_uses(after, dict(zip(results, branch.results, strict=True)))
                 context.note("dot", last.loc, "runs beside the next iteration's work", instruction="wgmma")
     remove_dead(function)
 
@@ -118,10 +113,10 @@ def _rotate(b: Builder, loop: scf.For, first: Op, last: ttng.WarpGroupDot) -> sc
 
     # What moves to the next iteration: the dot and the views of its buffer. Their inputs are carried.
     moved: list[Op] = [last]
-    while (
-        isinstance(view := moved[0].operands[moved[0] is last].op, ttg.MemDescView) and view in loop.body.ops
-    ):
-        moved.insert(0, view)
+    buffer = last.b
+    while isinstance(buffer.op, ttg.MemDescView) and buffer.op in loop.body.ops:
+        moved.insert(0, buffer.op)
+        buffer = buffer.op.buffer
     inputs = [v for op in moved for v in op.operands if not isinstance(v.type, MemDesc) and v is not last.c]
 
     def finish(values: list[Value], sums: Value) -> Value:
@@ -140,12 +135,14 @@ def _rotate(b: Builder, loop: scf.For, first: Op, last: ttng.WarpGroupDot) -> sc
     end.values[position] = last.c
     end.values += inputs
 
+    # If the loop runs at all: its first iteration, the rotated others, and then the last one's dot.
     runs = b(arith.CmpI("slt", loop.lower, loop.upper))
     with b.inside(Block()) as then:
         peeled = {loop.index: loop.lower, **dict(zip(loop.carried, inits, strict=True))}
         for op in body:
             b.add(op.clone(peeled))
         after_first = [peeled.get(value, value) for value in end.values]
+        # `lower + step` may wrap if there is no second iteration.
         more = b(arith.CmpI("ugt", b(arith.SubI(loop.upper, loop.lower)), loop.step))
         loop.lower = b(arith.Select(more, b(arith.AddI(loop.lower, loop.step)), loop.upper))
         loop.inits = after_first[: len(inits)]

@@ -19,13 +19,14 @@ from ...base.context import Context
 from ...ir import Builder, Module, Op, Value
 from ...ir.dialects import arith, scf, tt, ttg, ttng, wt
 from ...ir.dialects.arith import constant_of
-from ...ir.rewrite import remove_dead, replace_uses
+from ...ir.rewrite import blocks_in, remove_dead, replace_uses
 from ...ir.types import MemDesc, TensorDesc, Tile, byte_size, i32, i64
 from ...layout import NvmmaShared
 from ...passes.dead_edges import Axes, conditions
 from ...passes.pipeline_loops import early_loads, fills_zeros
 
 LEAST_BYTES = 2048  # threads copy a smaller tile sooner than the copy engine starts
+STRIDE_LIMIT = 1 << 40  # a tensor map's rows are fewer bytes apart than this
 
 
 class Stride(NamedTuple):
@@ -54,13 +55,11 @@ _STILL, _NEXT = Stride(0), Stride(1)
 
 def use_row_maps(module: Module, context: Context) -> None:
     function = module.kernel
-    loops = [(block, op) for owner in function.walk() for block in owner.blocks for op in block.ops]
-    loops = [(block, op) for block, op in loops if isinstance(op, scf.For)]
+    loops = [(block, op) for block in blocks_in(function) for op in block.ops if isinstance(op, scf.For)]
     if not getattr(context.target, "is_hopper", False) or not loops:
         return
     facts, replaced, has_written = Facts(function), {}, _written_before(function)
     for block, loop in loops:
-        assert isinstance(loop, scf.For)
         early = early_loads(loop, facts, context)
         buffers = {
             op.src.op: op.result.type for op in loop.body.ops if isinstance(op, ttg.LocalAlloc) and op.src
@@ -69,11 +68,8 @@ def use_row_maps(module: Module, context: Context) -> None:
         b = Builder()
         for op in loop.body.ops:
             b.loc = op.loc
-            if (
-                op in early
-                and op in buffers
-                and (new := _row_load(b, op, buffers[op], op.result in lefts, facts, context))
-            ):
+            is_operand = op in early and op in buffers
+            if is_operand and (new := _row_load(b, op, buffers[op], op.result in lefts, facts, context)):
                 replaced[op.result] = new
             else:
                 b.add(op)
@@ -114,7 +110,8 @@ def _row_load(
     if found is None or None in limits or facts.access_width(load, along).elements * size < 16:
         return None
     stride = found.strides[1 - along]
-    if found.strides[along] != _NEXT or not 0 < stride.factor * size < (256 if stride.argument else 1 << 40):
+    limit = STRIDE_LIMIT >> 32 if stride.argument else STRIDE_LIMIT  # an argument multiplies by up to 32 bits
+    if found.strides[along] != _NEXT or not 0 < stride.factor * size < limit:
         return None
 
     # The copy engine makes two requests of a row that straddles a line. Threads make fewer, but
@@ -230,10 +227,8 @@ def _coordinates(b: Builder, pointers: Value, along: int, stride: Stride, limits
     row_bytes = b.constant(stride.factor * size, i64)
     if stride.argument:
         row_bytes = b(arith.MulI(b(arith.ExtUI(stride.argument, type=i64)), row_bytes))
-    address, starts = (
-        b(arith.SubI(b(tt.PtrToInt(corner(pointers), type=i64)), b(wt.RowMapOrigin()))),
-        [],
-    )
+    address = b(arith.SubI(b(tt.PtrToInt(corner(pointers), type=i64)), b(wt.RowMapOrigin())))
+    starts = []
     for axis, step in ((1 - along, row_bytes), (along, b.constant(size, i64))):
         start = b.constant(0, i32)
         for limit in limits:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...base.context import Context
 from ...ir import Block, Builder, Module, Op, Value
 from ...ir.dialects import arith, ttg, ttng, wt
-from ...ir.rewrite import replace_uses
+from ...ir.rewrite import blocks_in, replace_uses
 from ...ir.types import byte_size, i32
 from ...passes.rings import slot_of
 
@@ -40,7 +40,7 @@ def fill_slot(
 def place_signals(module: Module, context: Context) -> None:
     """Wait for each slot just before its first use, and free it just after its last."""
     if "wt.producer-warps" in module.attrs:
-        for block in [block for op in module.kernel.walk() for block in op.blocks]:
+        for block in blocks_in(module.kernel):
             _place(block)
 
 

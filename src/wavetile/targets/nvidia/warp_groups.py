@@ -51,7 +51,7 @@ def readable_buffer(operand: Value) -> Value | None:
 def feed_warp_groups(module: Module, context: Context) -> None:
     """B must be in a buffer, and so must an A that a loop never changes.
 
-    Left in registers, ptxas 13.0 can take such an A for dead after its dot, and give them to another's.
+    ptxas 13.0 can take such an A for dead after its dot, and give its registers to another dot.
     """
     function = module.kernel
     homes: dict[Value, Block] = {}

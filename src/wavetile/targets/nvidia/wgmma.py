@@ -76,9 +76,12 @@ def start_dot(lw: NvidiaLowering, op: ttng.WarpGroupDot) -> list[Value]:
             ptx, adds = Instruction(lw), k > 0 or not from_zero
             results = ptx.results([tile.element] * count, sums[first : first + count] if adds else ())
             setup = b.text(ptx, "b", n, k) + (a.text(ptx, "a", m, k) if a else "")
-            word = 2 * k // depth
-            rows = [a_words[(m + row,)][word + half] for half in (0, 1) for row in (0, 8) if not a]
-            operands = [f"{{{results}}}", "a" if a else f"{{{ptx.inputs(*rows)}}}", "b", int(adds), *flags]
+            left = "a"
+            if not a:
+                word = 2 * k // depth
+                words = [a_words[(m + row,)][word + half] for half in (0, 1) for row in (0, 8)]
+                left = f"{{{ptx.inputs(*words)}}}"
+            operands = [f"{{{results}}}", left, "b", int(adds), *flags]
             name = f"wgmma.mma_async.sync.aligned.m64n{width}k{depth}.{types}"
             sums[first : first + count] = ptx.emit(f"{{ {setup}{name} {', '.join(map(str, operands))}; }}")
     lw.plain("wgmma.commit_group.sync.aligned;")
