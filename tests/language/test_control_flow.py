@@ -227,3 +227,15 @@ def test_a_downward_loop_keeps_its_accesses_wide():
     compiled = backwards[(1,)](x, 516, 3, num_warps=1)
     assert np.flatnonzero(x).tolist() == list(range(4, 772))
     assert "store_dwordx4" in compiled.asm["amdgcn"]
+
+
+def test_the_index_of_a_loop_down_to_zero_is_known_not_to_be_negative():
+    @jit
+    def backwards(x, n):
+        for i in range(n - 1, -1, -1):
+            tl.store(x + i // 4, i)
+
+    x = np.zeros(3, np.int32)
+    compiled = backwards[(1,)](x, 10, num_warps=1)
+    assert x.tolist() == [0, 4, 8]
+    assert "divsi" not in compiled.asm["ttgir"]

@@ -45,7 +45,7 @@ def statements(rng, depth, names, in_loop):
 OPERATIONS = {
     **{arith.AddI: operator.add, arith.SubI: operator.sub, arith.MulI: operator.mul},
     **{arith.AndI: operator.and_, arith.XOrI: operator.xor, "ne": operator.ne, "slt": operator.lt},
-    **{arith.OrI: operator.or_, arith.MaxSI: max, arith.ExtUI: int, "eq": operator.eq},
+    **{arith.OrI: operator.or_, arith.MaxSI: max, arith.MinSI: min, arith.ExtUI: int, "eq": operator.eq},
     "ugt": lambda a, b: a % 2**32 > b % 2**32,
     arith.Select: lambda condition, a, b: a if condition else b,
 }

@@ -19,7 +19,7 @@ from ..ir import Block, Value
 from ..ir.dialects import arith, scf, tt
 from ..ir.rewrite import replace_uses
 from ..language import loops
-from ..language.arithmetic import maximum, promote, where
+from ..language.arithmetic import maximum, minimum, promote, where
 from ..language.building import fresh
 from ..language.casts import constant, item, known_number, signed_index_type, to_tensor
 from ..language.compile_time import unwrap
@@ -102,7 +102,9 @@ def _counted_upward(
 
     least = constant(start.dtype.get_int_min_value(), start.dtype)
     lowered = (end == least).to(start.dtype) & (start | step)
-    lower, upper = -start - lowered, where(start == least, least, -maximum(end, least + 1))
+    lower = -start - lowered
+    # As a minimum, the bound stays as sharp as `-end`, both in the code and at a launch.
+    upper = minimum(-maximum(end, least + 1), where(start == least, start, ~least))
     return (
         either(lower, start),
         either(upper, end),
