@@ -229,13 +229,13 @@ def test_a_downward_loop_keeps_its_accesses_wide():
     assert "store_dwordx4" in compiled.asm["amdgcn"]
 
 
-def test_the_index_of_a_loop_down_to_zero_is_known_not_to_be_negative():
+def test_a_loop_down_to_zero_keeps_its_offsets_narrow():
     @jit
     def backwards(x, n):
         for i in range(n - 1, -1, -1):
-            tl.store(x + i // 4, i)
+            tl.store(x + i * 256 + tl.arange(0, 256), i)
 
-    x = np.zeros(3, np.int32)
+    x = np.zeros((10, 256), np.int32)
     compiled = backwards[(1,)](x, 10, num_warps=1)
-    assert x.tolist() == [0, 4, 8]
-    assert "divsi" not in compiled.asm["ttgir"]
+    assert (x == np.arange(10)[:, None]).all()
+    assert "s_addc_u32" not in compiled.asm["amdgcn"]  # the upper half of a 64-bit sum
