@@ -6,6 +6,7 @@ and each figure is the median of its rounds.
 
 import statistics
 import time
+from importlib import import_module
 
 import torch
 import triton
@@ -29,13 +30,19 @@ def kernels(library):
         total = tl.load(a + index) + tl.load(g + index) + (i + j + k + p + q) + r + s
         tl.store(out + index, total, index < n)
 
-    return four, sixteen
+    @library.jit
+    def described(x, y, out):
+        out.store([0, 0], x.load([0, 0]) + y.load([0, 0]))
+
+    return four, sixteen, described
 
 
 def cases(library):
     """For each case, a function that makes LAUNCHES launches, and what they should leave in `out`."""
-    four, sixteen = kernels(library)
+    four, sixteen, described = kernels(library)
     x, out = torch.ones(128, device="cuda"), torch.zeros(128, device="cuda")
+    describe = import_module(f"{library.__name__}.tools.tensor_descriptor").TensorDescriptor.from_tensor
+    descriptors = [describe(each.view(8, 16), [8, 16]) for each in (x, x, out)]
     fresh = iter(range(1 << 10, 1 << 30, 16))
 
     def with_four():
@@ -50,10 +57,15 @@ def cases(library):
         for _ in range(LAUNCHES):
             four[(1,)](x, x, out, next(fresh), BLOCK=128)
 
+    def with_descriptors():
+        for _ in range(LAUNCHES):
+            described[(1,)](*descriptors)
+
     return out, {
         "4 arguments": (with_four, 2),
         "16 arguments": (with_sixteen, 24),
         "4, a size never seen": (with_new_sizes, 2),
+        "3 descriptors": (with_descriptors, 2),
     }
 
 

@@ -130,10 +130,12 @@ def test_descriptors():
     def shift(source, out):
         out.store([0, 0], source.load([8, 16]))
 
-    source = torch.randn(40, 64, device="cuda").half()
+    sources = [torch.randn(rows, 64, device="cuda").half() for rows in (40, 40, 24)]
     out = torch.ones(64, 64, device="cuda").half()
-    shift[(1,)](*(TensorDescriptor.from_tensor(tensor, [64, 64]) for tensor in (source, out)))
-    assert torch.equal(out, torch.nn.functional.pad(source[8:, 16:], (0, 16, 0, 32)))
+    for source in sources * 4:  # the later ones go the quick way, with their tensor maps ready made
+        shift[(1,)](*(TensorDescriptor.from_tensor(tensor, [64, 64]) for tensor in (source, out)))
+        assert torch.equal(out, torch.nn.functional.pad(source[8:, 16:], (0, 16, 0, 72 - len(source))))
+    assert len(shift._memo) == 3
 
 
 def test_printing(x, capsys):

@@ -11,6 +11,7 @@ import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy as copy_of
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_uint, c_void_p
 from pathlib import Path
 from types import SimpleNamespace
@@ -24,6 +25,7 @@ import wavetile.language as tl
 from wavetile import emulator
 from wavetile.cli.selftest_kernels import CHECKS
 from wavetile.runtime import binder, devices, hip, memo
+from wavetile.tools.tensor_descriptor import TensorDescriptor
 
 from ..runtime.kernels import chain, chained, fresh, put, scale
 
@@ -205,6 +207,32 @@ def test_quick_launches_compare_storages_and_not_addresses(card, monkeypatch):
             assert_array_equal(memory[2], chained(a, memory[1], None))
             assert any("pipelined loads" in note.message for note in compiled.binary.notes) == is_apart
     assert not slow
+
+
+def test_descriptors_are_quick_and_every_field_counts(card, monkeypatch):
+    @wavetile.jit
+    def copy(source, out):
+        out.store([0, 0], source.load([0, 0]))
+
+    slow = []
+    monkeypatch.setattr(copy, "_run", lambda *args, run=copy._run: slow.append(1) or run(*args))
+    x, y, out = (card.put(np.arange(n, n + 256, dtype=np.float32)) for n in (1, 1000, 0))
+    source = TensorDescriptor(x, [8, 8], [8, 1], [8, 8])
+    changes = [("base", y), ("shape", [4, 8]), ("strides", [16, 1]), ("padding", "nan")]
+    for _ in range(4):
+        slow.clear()
+        changed = copy_of(source)
+        for field, value in changes:
+            setattr(changed, field, value)
+            copy[(1,)](changed, TensorDescriptor(out, [8, 8], [8, 1], [8, 8]))
+            expected = np.full((8, 8), np.nan if changed.padding == "nan" else 0)
+            rows = changed.shape[0]
+            expected[:rows] = y.array.reshape(-1, changed.strides[0])[:rows, :8]
+            assert_array_equal(out.array[:64].reshape(8, 8), expected)
+    assert not slow
+    source.strides = [3, 1]
+    with pytest.raises(wavetile.CompilationError, match="16-byte aligned"):
+        copy[(1,)](source, source)
 
 
 def test_a_launch_goes_to_its_tensors_device_from_any_thread(card):

@@ -14,7 +14,7 @@ from wavetile import CompilationError, KernelFault
 from wavetile.base.options import Options
 from wavetile.base.signature import Constant, Group, Pointer, Scalar
 from wavetile.compat.modules import TRITON_VERSION
-from wavetile.runtime import devices, knobs
+from wavetile.runtime import devices, knobs, memory
 from wavetile.runtime.ahead_of_time import ASTSource
 from wavetile.runtime.arguments import Call
 from wavetile.runtime.launch_options import parse_options
@@ -340,3 +340,19 @@ def test_a_fault_in_a_block_of_packed_programs_names_the_users_program():
     assert rows[(4099,)](x, x.copy(), num_warps=1).binary.programs_per_block > 1
     with pytest.raises(KernelFault, match=r"program \(4098, 0, 0\)"):
         rows[(4099,)](x, x[:-32].copy(), num_warps=1)
+
+
+def test_a_descriptor_overlaps_what_its_base_does():
+    x = np.zeros(64, np.float32)
+    values = [TensorDescriptor.from_tensor(x, [16]), x[8:], 3, None, x.copy()]
+    assert memory.overlaps(enumerate(values)) == {(0, 1)}
+
+
+def test_a_type_stands_for_a_tensor_except_where_a_constant_is_expected():
+    @wavetile.jit
+    def typed(out, KIND: tl.constexpr):
+        tl.static_assert(KIND is np.float16)
+        tl.store(out, 1)
+
+    compiled = typed.compile(np.zeros(1, np.int32), np.float16)
+    assert typed.compile(np.int32, np.float16) is typed.compile(np.dtype("i4"), np.float16) is compiled

@@ -75,7 +75,7 @@ def test_a_report_replays_the_very_compile_that_failed(target, monkeypatch, tmp_
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(get_target(target), "machine_code", fail)
     with pytest.raises(wavetile.CompilationError, match="our bug"):
-        wrapped.compile(*[np.dtype("f4")] * 2, 4104, num_warps=8, target=target)
+        wrapped.compile(np.float32, np.float32, 4104, num_warps=8, target=target)
     with pytest.raises(codegen.LlvmFailed):
         replay(*tmp_path.glob("*.ttir"))
     assert failed_on[1] == failed_on[0]

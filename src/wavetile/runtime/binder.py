@@ -33,6 +33,7 @@ from .arguments import PLAIN, KernelParam, exact
 from .errors import GENERATED
 from .memo import Memo
 from .memory import overlaps
+from .tensors import TensorDescriptor
 
 MISSING = NO_DEFAULT
 tensor_types: set[type] = set()  # the classes of GPU tensor that launches have met
@@ -47,7 +48,7 @@ _RUN_TIME = """
             $k{n} = ($v{n} & 15) + 16 * {name}.get_device(){storage}
         else:
             $v{n} = {name}
-            $k{n} = None if $t{n} is $float else {name}"""
+            $k{n} = None if $t{n} is $float else $described({name}) if $t{n} is $descriptor else {name}"""
 _STORAGE = " + 4096 * ({name}.storage_offset() > 0) + 8192 * ({name}.untyped_storage().nbytes() >> 31 > 0)"
 _COMPILE_TIME = """
         $k{n} = {name} if ($t{n} := $type({name})) in $plain else $exact({name})"""
@@ -67,6 +68,15 @@ def launch($grid, /, {parameters}, **$options):
         pass
     return $slow($grid, ({given}), {extra}, {{{common} **$options}}, $key)
 """
+
+
+def _described(descriptor: TensorDescriptor) -> tuple[Any, ...]:
+    """All of a descriptor goes into the key, so a launcher can hold its tensor map ready made."""
+    base, sizes = descriptor.base, (descriptor.shape, descriptor.strides, descriptor.block_shape)
+    if type(base) not in tensor_types:
+        raise KeyError(type(base))
+    place = base.data_ptr(), base.get_device()
+    return place, base.dtype, descriptor.padding, *[tuple(map(int, each)) for each in sizes]
 
 
 def make_binder(
@@ -108,6 +118,7 @@ def make_binder(
         kind.__name__: kind for kind in (type, float, tuple, list, callable, exact, overlaps)
     }
     scope |= {"plain": PLAIN, "tensor_types": tensor_types, "memo": memo, "slow": slow}
+    scope |= {"descriptor": TensorDescriptor, "described": _described}
     # Not seen before, not hashable, or a number that needs converting: the slow way deals with them all.
     scope["misses"] = (KeyError, TypeError, OverflowError, struct.error)
     scope |= {f"default{param.num}": param.default for param in params}

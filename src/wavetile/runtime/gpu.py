@@ -105,7 +105,7 @@ class GpuProgram(Program):
         form, self._offsets = parameters.layout(binary.parameters)
         self._struct = struct.Struct(_HEADER + form)
         self._frames: list[Frame] = []
-        self._fixed = [p for p in binary.parameters if p.source in ("grid", "row_map")]  # by a memo's key
+        self._fixed = [p for p in binary.parameters if p.source not in ("value", "log")]  # by a memo's key
         self._shortcuts: dict[tuple[int | None, ...], Callable[..., Launcher] | None] = {}
         self._log = device.allocate_on_host(log.size(binary)) if binary.messages else (0, 0)
         self._logging = threading.Lock()

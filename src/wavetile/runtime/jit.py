@@ -16,13 +16,13 @@ from wavetile.base.signature import Argument, Constant, Group
 from wavetile.base.source import KernelSource, Read
 
 from . import binder, devices, recording
-from .arguments import PLAIN, Call, KernelParam, exact, spelling
+from .arguments import PLAIN, Call, DescriptorValue, KernelParam, exact, spelling
 from .compiled import CompiledKernel
 from .devices import Device
 from .errors import LaunchError
 from .launch_options import Grid, fitted, parse_grid, parse_options
 from .memo import Family, Memo
-from .tensors import MockTensor, TensorWrapper, reinterpret
+from .tensors import MockTensor, TensorDescriptor, TensorWrapper, reinterpret
 from .variants import Answers, Variants
 
 if TYPE_CHECKING:
@@ -44,7 +44,11 @@ class KernelInterface:
 
     def warmup(self, *args: Any, grid: Any, **kwargs: Any) -> Any:
         """Compile without launching. A type may stand for a tensor of that type."""
-        return self.run(*map(MockTensor.wrap_dtype, args), grid=grid, warmup=True, **kwargs)
+        return self.run(*self._mocked(args), grid=grid, warmup=True, **kwargs)
+
+    def _mocked(self, args: Sequence[Any]) -> list[Any]:
+        constexprs = getattr(self, "constexprs", ())
+        return [each if n in constexprs else MockTensor.wrap_dtype(each) for n, each in enumerate(args)]
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         return functools.partial(self.run, grid=grid, warmup=False)
@@ -129,8 +133,7 @@ class JITFunction(KernelSource, KernelInterface):
         # A kernel may have a parameter called `target`, too.
         if "target" not in self.arg_names[len(args) :] or isinstance(kwargs.get("target"), str):
             target = kwargs.pop("target", None)
-        mocked = tuple(map(MockTensor.wrap_dtype, args))
-        request = self.request(mocked, kwargs, None, target and devices.target_name(target))
+        request = self.request(self._mocked(args), kwargs, None, target and devices.target_name(target))
         recording.note(kernel := request.variants.kernel(request.answers))
         return kernel
 
@@ -282,7 +285,9 @@ class JITFunction(KernelSource, KernelInterface):
         if needed <= memo.compared:
             run_time = (p.num for p in self.params if not p.is_constexpr)
             passed = tuple(places.index(num) if num in places else None for num in run_time)
-            memo.register(key, Family(variants, device, places, passed, variants.overlaps(call.tensors)))
+            descriptors = {n: each for n, each in enumerate(call.values) if isinstance(each, DescriptorValue)}
+            overlaps = variants.overlaps(call.tensors)
+            memo.register(key, Family(variants, device, places, passed, overlaps, descriptors))
         else:  # this binder's keys say too little
             self._compared |= needed
             self._retire_binder()
@@ -323,7 +328,7 @@ class JITFunction(KernelSource, KernelInterface):
         classes = set(map(type, call.tensors.values()))
         if not classes or not all(getattr(tensor, "is_cuda", False) for tensor in call.tensors.values()):
             return False
-        known = PLAIN | {float} | binder.tensor_types
+        known = PLAIN | {float, TensorDescriptor} | binder.tensor_types
         binder.tensor_types.update(classes)  # for the next key, if this one was made without them
         # Questions are answered from the key, which would hold 2 or 0.5 where the kernel gets True.
         return all(

@@ -20,7 +20,7 @@ from wavetile.base.questions import Overlaps
 from .devices import Device
 from .variants import Variants
 
-LIMIT = 4096  # a program whose sizes never repeat must not leak
+LIMIT = 4096  # a program whose sizes or descriptors never repeat must not leak
 # Where an integer's type changes, or it is 1.
 _BOUNDS = (-(2**63), -(2**31), 0, 1, 2, 2**31, 2**32, 2**63, 2**64)
 
@@ -31,6 +31,7 @@ class Family(NamedTuple):
     places: tuple[int, ...]  # the parameter that each run-time argument comes from
     given: tuple[int | None, ...]  # the run-time argument, if any, of each value that the binder passes on
     overlaps: Overlaps
+    descriptors: dict[int, Any]  # the run-time arguments that are descriptors, on which all members agree
 
 
 class Memo(dict[Any, Any]):
@@ -50,6 +51,8 @@ class Memo(dict[Any, Any]):
         return tuple(coarse)
 
     def register(self, key: tuple[Any, ...], family: Family) -> None:
+        if len(self._families) >= LIMIT:
+            self._families.clear()
         with contextlib.suppress(TypeError):  # an option's value cannot be hashed
             self._families[self._family_key(key)] = family
 
@@ -60,12 +63,12 @@ class Memo(dict[Any, Any]):
         self.clear()
 
     def __missing__(self, key: tuple[Any, ...]) -> Any:
-        variants, device, places, given, overlaps = self._families[self._family_key(key)]
+        variants, device, places, given, overlaps, descriptors = self._families[self._family_key(key)]
         counts = key[0]
         # A grid of anything but integers, such as tensors, could change and still be the same key.
         if 0 < len(counts) <= 3 and {*map(type, counts)} == {int} and min(counts) > 0 and max(counts) < 2**31:
             grid: Any = (*counts, 1, 1)[:3]
-            values = [key[2 + 2 * place] or 0 for place in places]
+            values = [descriptors.get(n, key[2 + 2 * place] or 0) for n, place in enumerate(places)]
             kernel = variants.kernel(variants.questions.answer(values, grid, overlaps), device)
             if launcher := kernel.program(device).shortcut(grid, values, given, kernel):
                 if len(self) >= LIMIT:

@@ -78,15 +78,16 @@ def storage_of(tensor: Any) -> Storage:
 
 
 def overlaps(tensors: Iterable[tuple[int, Any]]) -> frozenset[Pair]:
-    """Which of these numbered tensors have storages that overlap. Values that are no tensors are skipped."""
+    """Which of these numbered tensors and descriptors overlap in storage. Other values are skipped."""
     spans = []
     for number, tensor in tensors:
         if hasattr(tensor, "untyped_storage"):  # as `storage_of` does, but quickly enough for every launch
             storage = tensor.untyped_storage()
             spans.append((start := storage.data_ptr(), start + storage.nbytes(), number))
-        elif tensor is not None and is_tensor(tensor):
-            start, size, _ = storage_of(tensor)
-            is_known = size or not start or is_ndarray(tensor)
+            continue
+        for each in tensors_in([tensor]):
+            start, size, _ = storage_of(each)
+            is_known = size or not start or is_ndarray(each)
             spans.append((start, start + size, number) if is_known else (0, 1 << 64, number))
     spans.sort()
     found, furthest = set(), 0

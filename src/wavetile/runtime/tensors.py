@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,6 +65,9 @@ class MockTensor:
     @staticmethod
     def wrap_dtype(value: Any) -> Any:
         """A tensor for a PyTorch or NumPy type; anything else as it is."""
+        numpy = sys.modules.get("numpy")
+        if numpy and isinstance(value, type) and issubclass(value, numpy.generic):
+            return MockTensor(numpy.dtype(value))
         library = type(value).__module__.partition(".")[0]
         if library in ("torch", "numpy") and type(value).__name__.lower().endswith("dtype"):
             return MockTensor(value)
