@@ -5,6 +5,7 @@ import itertools
 
 import pytest
 
+from tools.fuzz.planted import replaced_rule
 from wavetile import ir
 from wavetile.analysis import axes
 from wavetile.base import intervals
@@ -38,12 +39,14 @@ def test_the_overflow_check_fires_only_where_something_wrapped():
 
 
 @pytest.mark.parametrize(("rule", "seed"), [("divide", 222), ("remainder", 57)])
-def test_a_planted_bug_is_caught(monkeypatch, rule, seed):
+def test_a_planted_bug_is_caught(rule, seed):
     """Take signed division to round down, as if no dividend were negative. These seeds tell first."""
     check_kernel(seed)
     sound = getattr(axes, rule)
-    monkeypatch.setattr(axes, rule, lambda a, b, floors, *rest: sound(a, b, True, *rest))
-    with pytest.raises(AssertionError):
+    with (
+        replaced_rule(rule, lambda a, b, floors, *rest: sound(a, b, True, *rest)),
+        pytest.raises(AssertionError),
+    ):
         check_kernel(seed)
 
 

@@ -1,6 +1,7 @@
 """python -m tools.fuzz: run seeded kernels, or saved cases. Exits 1 if any fails."""
 
 import argparse
+import contextlib
 import itertools
 import multiprocessing
 import sys
@@ -47,21 +48,23 @@ def case_for(job, arguments):
 
 
 def work(pipe, arguments):
-    """Each worker is a process of its own, so that a crash inside LLVM is just one more failure."""
-    if arguments.plant:
-        BUGS[arguments.plant]().start()
-    while True:
-        job, known = pipe.recv()
-        case = case_for(job, arguments)
-        try:
-            failure = check(case, arguments.cuda)
-        except (Undefined, OutOfResources) as error:
-            pipe.send((type(error).__name__, None, case))
-            continue
-        if failure and arguments.shrink and known[failure.kind] < SHOWN:
-            case = shrink(case, failure, arguments.cuda, arguments.shrink)
-            failure = check(case, arguments.cuda) or failure
-        pipe.send(("failed" if failure else "passed", failure, case))
+    """Each worker is a process of its own, so that a crash is just one more failure."""
+    with BUGS[arguments.plant]() if arguments.plant else contextlib.nullcontext():
+        while True:
+            pipe.send(outcome_of(*pipe.recv(), arguments))
+
+
+def outcome_of(job, known, arguments):
+    """`known` counts the kinds of failure so far."""
+    case = case_for(job, arguments)
+    try:
+        failure = check(case, arguments.cuda)
+    except (Undefined, OutOfResources) as error:
+        return type(error).__name__, None, case
+    if failure and arguments.shrink and known[failure.kind] < SHOWN:
+        case = shrink(case, failure, arguments.cuda, arguments.shrink)
+        failure = check(case, arguments.cuda) or failure
+    return "failed" if failure else "passed", failure, case
 
 
 class Worker:

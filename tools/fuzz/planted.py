@@ -1,15 +1,24 @@
 """Bugs to plant in the compiler, to show that the fuzzer can find such things."""
 
+from contextlib import contextmanager
 from unittest import mock
 
-from wavetile.analysis import axes
+from wavetile.analysis import axes, transfer
 from wavetile.layout import Layout
 from wavetile.passes import place_barriers
 
 
+@contextmanager
+def replaced_rule(name, rule):
+    """The analysis remembers what its rules gave, so that is set aside too."""
+    afresh = transfer._arithmetic.__wrapped__
+    with mock.patch.object(axes, name, rule), mock.patch.object(transfer, "_arithmetic", afresh):
+        yield
+
+
 def negative_remainders(real=axes.remainder):
     """The analysis takes `x % n` to count up even where `x` may be negative."""
-    return mock.patch.object(axes, "remainder", lambda a, b, floors: real(a, b, True))
+    return replaced_rule("remainder", lambda a, b, floors: real(a, b, True))
 
 
 def loose_masks(real=axes.less):
@@ -19,7 +28,7 @@ def loose_masks(real=axes.less):
         axis = real(*args)
         return axis._replace(constancy=2 * axis.constancy)
 
-    return mock.patch.object(axes, "less", less)
+    return replaced_rule("less", less)
 
 
 def forgotten_copies(real=Layout.copy_mask):
