@@ -5,10 +5,10 @@ import random
 
 import pytest
 
+from wavetile.base.intervals import wrap
 from wavetile.ir import Value
 from wavetile.ir.dialects import llvm
 from wavetile.ir.types import Int, i1
-from wavetile.lower.builder import wrap
 from wavetile.lower.integers import Arithmetic
 
 TYPES = Int(8), Int(16)  # narrow, so that much of the arithmetic wraps

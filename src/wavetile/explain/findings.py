@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..layout.banks import counted
+from ..base.plurals import counted
 from . import Json
 from .resources import lds_for, registers_for
 

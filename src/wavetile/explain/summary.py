@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..layout.banks import counted
+from ..base.plurals import counted
 from . import Json
 from .findings import describe, line_shares
 

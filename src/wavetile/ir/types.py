@@ -42,6 +42,11 @@ class Type:
         """The type of one element; for a scalar, itself."""
         return self
 
+    @property
+    def nbytes(self) -> int:
+        """Of all its elements in memory."""
+        return self.size * byte_size(self.scalar)
+
     def with_element(self, element: Type) -> Type:
         """The same shape and layout, holding `element`."""
         return element

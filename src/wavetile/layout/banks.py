@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
+from ..base.plurals import counted
 from . import gf2
 from .linear import Bases, Layout, SharedLayout
 
@@ -64,10 +65,6 @@ GFX942_BANKS = Banks(
 GFX950_BANKS = Banks(
     "gfx950", 64, reads=_adjacent_lanes(64) | {16: Phases(64, (1, 2, 12, 20))}, writes=_adjacent_lanes(32)
 )
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
 
 
 def stored_bytes(element_bits: int) -> int:

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
 
+from ..base.plurals import counted
 from . import gf2
-from .banks import WIDEST_BYTES, Access, Banks, access, counted, stored_bytes
+from .banks import WIDEST_BYTES, Access, Banks, access, stored_bytes
 from .encodings import Blocked, Encoding
 from .linear import Bases, Layout, SharedLayout
 from .swizzle import common_registers, swizzle_for

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from ..base.errors import Location, OutOfResources
+from ..base.intervals import wrap
 from ..ir import Block, Op, Value
 from ..ir.dialects import llvm, scf
 from ..ir.types import Float, Int, Struct, Type, Vector, i32
@@ -30,12 +31,6 @@ class Scope:
     ops: list[Op]
     is_loop: bool = False
     known: dict[tuple[Any, ...], Value] = field(default_factory=dict)  # pure ops, by class and fields
-
-
-def wrap(value: int, bits: int) -> int:
-    """An integer as constants hold it: signed, except that an i1 is 0 or 1."""
-    half = 1 << bits - 1
-    return value & 1 if bits == 1 else (value + half) % (2 * half) - half
 
 
 def number(value: Value | None) -> Any:

@@ -24,7 +24,7 @@ from ..analysis import ACCESSES, Facts
 from ..base.context import Context
 from ..ir import Module, Op, Value
 from ..ir.dialects import tt
-from ..ir.types import Tile, byte_size
+from ..ir.types import Tile
 from ..layout import DotOperand, Encoding, Layout, Mfma, NvidiaMma
 from .apply_layouts import apply_layouts
 from .choose_dots import DotChoice, choose_dots
@@ -74,7 +74,7 @@ class _Planner(Graph):
 
     def weight(self, value: Value) -> int:
         """The bytes that a conversion of `value` would move, over all the times that it runs."""
-        return value.type.size * byte_size(value.type.element) * TRIPS ** self.flow.loops[value]
+        return value.type.nbytes * TRIPS ** self.flow.loops[value]
 
     # Deciding.
 

@@ -12,11 +12,11 @@ from ..analysis.memory_order import depends_on_threads
 from ..analysis.transfer import unit_of
 from ..analysis.widths import VECTOR_BYTES
 from ..base.context import Context
+from ..base.plurals import counted
 from ..ir import Block, Module, Op, Value
 from ..ir.dialects import arith, scf, tt
 from ..ir.rewrite import defined_in
 from ..ir.types import Tile, i1
-from ..layout.banks import counted
 from .coalesce import DESCRIPTOR_ACCESSES
 
 _REGISTERS_PER_LANE = 2048  # shared by a block's warps: four register files of 512

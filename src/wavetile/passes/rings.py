@@ -25,7 +25,7 @@ from ..analysis import Facts
 from ..ir import Block, Builder, Op, Value
 from ..ir.dialects import amdg, arith, gpu, scf, tt, ttg, ttng
 from ..ir.rewrite import replace_uses
-from ..ir.types import MemDesc, byte_size, i32, i64
+from ..ir.types import MemDesc, i32, i64
 from ..layout import SwizzledShared
 from .lookahead import Lookahead, carry
 from .place_barriers import SYNCHRONIZED
@@ -40,8 +40,7 @@ class Ring(NamedTuple):
 
     @property
     def slot_bytes(self) -> int:
-        type = self.alloc.result.type
-        return type.size * byte_size(type.element)
+        return self.alloc.result.type.nbytes
 
 
 def allocate_ring(b: Builder, slot: MemDesc, slots: int) -> Value:

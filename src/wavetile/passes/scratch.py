@@ -67,12 +67,12 @@ def scratch_bytes(op: Op, banks: Banks) -> int:
         case tt.Reduce() | tt.Scan():
             return partial_offsets(op)[-1]
         case tt.Gather():
-            return op.src.type.size * byte_size(op.src.type.element)
+            return op.src.type.nbytes
         case tt.Histogram():
-            return op.result.type.size * byte_size(op.result.type.element)
+            return op.result.type.nbytes
     if isinstance(op, ATOMICS) and PER_THREAD not in op.attrs:
         # Of the threads that hold an element, one does the atomic and tells the others.
         type = op.result.type
         if not isinstance(type, Tile) or type.layout.copy_mask():
-            return type.size * byte_size(type.scalar)
+            return type.nbytes
     return 0

@@ -35,15 +35,14 @@ def arguments_of(module: Module) -> tuple[Argument, ...]:
     What such parameters no longer tell of their descriptor is left empty, and goes unchecked.
     """
     found: dict[int, Argument] = {}
-    for place, (value, attrs) in enumerate(
-        zip(module.kernel.body.args, module.kernel.arg_attrs, strict=True)
-    ):
-        source, *where = attrs.get("wt.parameter", f"value:{place}").split(":")
+    kernel = module.kernel
+    for n, (value, attrs) in enumerate(zip(kernel.body.args, kernel.arg_attrs, strict=True)):
+        source, place, _ = kernel.parameter(n)
         if source in ("value", "base"):
             argument: Any = _argument_of(value, attrs)
-            found[int(where[0])] = argument if source == "value" else Descriptor(argument.dtype, (), "")
+            found[place] = argument if source == "value" else Descriptor(argument.dtype, (), "")
         elif source == "tensor_map":
-            found.setdefault(int(where[0]), Descriptor("", (), ""))
+            found.setdefault(place, Descriptor("", (), ""))
     return tuple(found[place] for place in sorted(found))
 
 

@@ -18,10 +18,11 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from ...base import intervals
+from ...base.intervals import wrap
 from ...ir import Value
 from ...ir.dialects import llvm
 from ...ir.types import i32
-from ...lower.builder import number, wrap
+from ...lower.builder import number
 from ...lower.integers import Arithmetic
 
 Terms = dict[tuple[Value, ...], int]  # the coefficient of each product; that of () is the constant

@@ -10,7 +10,7 @@ from ...base.context import Context
 from ...ir import Builder, Module, Op, Value
 from ...ir.dialects import gpu, tt, ttg, ttng
 from ...ir.rewrite import blocks_in, replace_uses, users
-from ...ir.types import MemDesc, TensorDesc, Tile, byte_size, i32
+from ...ir.types import MemDesc, TensorDesc, Tile, i32
 from ...layout import NvmmaShared
 from ...passes.rings import BARRIER
 from .matrices import as_copied, copied_tile, swizzled
@@ -68,7 +68,7 @@ def _load(b: Builder, op: tt.DescriptorLoad) -> Value:
     arrival = b(ttg.LocalAlloc(type=BARRIER, attrs={"wt.synchronized": True}))
     b.add(ttng.InitBarrier(arrival, 1))
     b.add(gpu.LocalBarrier())
-    b.add(ttng.BarrierExpect(arrival, type.size * byte_size(type.element)))
+    b.add(ttng.BarrierExpect(arrival, type.nbytes))
     b.add(ttng.BulkLoad(op.desc, op.indices, buffer, arrival))
     b.add(ttng.WaitBarrier(arrival, b.constant(0, i32)))
     tile = b(ttg.LocalLoad(buffer, type=op.result.type))

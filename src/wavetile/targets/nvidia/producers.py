@@ -25,7 +25,7 @@ from ...base.context import Context
 from ...ir import Block, Builder, Module, Op, Value
 from ...ir.dialects import arith, gpu, scf, tt, ttg, ttng, wt
 from ...ir.rewrite import has_effects, replace_uses, users
-from ...ir.types import MemDesc, byte_size, i32
+from ...ir.types import MemDesc, i32
 from ...passes.dead_code import remove_dead_code
 from ...passes.lookahead import carry
 from ...passes.pipeline_loops import stages_of
@@ -90,7 +90,7 @@ def split_producer(module: Module, context: Context) -> None:
         fill_slot(b, rings[load].buffer, rings[load].signals, count, load.desc, _indices(load, mapping))
 
     body = _slice(function, feeds, fetch)
-    block_bytes = SLOTS * sum(_bytes(ring.slot) for ring in shared.values()) + OTHER_SHARED_BYTES
+    block_bytes = SLOTS * sum(ring.slot.nbytes for ring in shared.values()) + OTHER_SHARED_BYTES
     fit_twice = 2 * block_bytes <= CORE_SHARED_BYTES
     b.add(wt.Producer(body, 2 if module.num_warps == 4 and fit_twice else 1))
 
@@ -113,10 +113,6 @@ def split_producer(module: Module, context: Context) -> None:
             "loop", loop.loc, f"a producer warp keeps {SLOTS} buffers filled by the copy engine", stages=SLOTS
         )
     context.note("hint", function.loc, f"4 warps were added to the {module.num_warps}, to fetch operands")
-
-
-def _bytes(type: MemDesc) -> int:
-    return type.size * byte_size(type.element)
 
 
 def _gains(loop: scf.For, warps: int, context: Context) -> bool:

@@ -6,7 +6,7 @@ from ...base.context import Context
 from ...ir import Block, Builder, Module, Op, Value
 from ...ir.dialects import arith, ttg, ttng, wt
 from ...ir.rewrite import blocks_in, replace_uses
-from ...ir.types import byte_size, i32
+from ...ir.types import i32
 from ...passes.rings import slot_of
 
 
@@ -33,7 +33,7 @@ def fill_slot(
     earlier = b(arith.XOrI(_phase(b, ring, count), b.constant(1, i32)))
     b.add(ttng.WaitBarrier(_empty(b, ring, signals, count), earlier))
     full, slot = _full(b, ring, signals, count), slot_of(b, ring, _index(b, ring, count))
-    b.add(ttng.BarrierExpect(full, slot.type.size * byte_size(slot.type.element)))
+    b.add(ttng.BarrierExpect(full, slot.type.nbytes))
     b.add(ttng.BulkLoad(desc, indices, slot, full))
 
 
