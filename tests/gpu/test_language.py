@@ -22,7 +22,7 @@ class OnGpu:
                 if not isinstance(arg, np.ndarray):
                     return tuple(map(moved, arg)) if isinstance(arg, tuple) else arg
                 copies.append((arg.view(np.uint8), torch.from_numpy(arg.view(np.uint8)).cuda()))
-                return copies[-1][1].view(getattr(torch, dtypes.lookup(arg.dtype).torch))
+                return copies[-1][1].view(getattr(torch, dtypes.lookup(arg.dtype).numpy))
 
             self.kernel[grid](*moved(args), **options)
             for array, copy in copies:
