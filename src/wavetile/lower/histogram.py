@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..ir import Value
 from ..ir.dialects import llvm, tt
 from ..ir.types import Int, byte_size, i32
+from .builder import number
 from .context import Lowering, rule
 from .gather import row_major
 
@@ -24,6 +25,8 @@ def histogram(lw: Lowering, op: tt.Histogram) -> list[Value]:
             value = code.resize(value, Int(max(value.type.bits, 32)), signed=True)
             counted = code.icmp("ult", value, bins.size)
             step = code.resize(code.and_(counted, mask) if mask else counted, bins.element)
+            if number(step) == 0:  # LLVM would turn it into a read, which looks like a race
+                continue
             bin = code.and_(code.resize(value, i32), bins.size - 1)
             address = code.gep(scratch.address, code.mul(bin, byte_size(bins.element)))
             code.emit(llvm.AtomicRMW("add", address, step))
