@@ -42,7 +42,9 @@ _COMMON_OPTIONS = ("num_warps", "num_stages")  # as parameters of their own, the
 
 # `$` marks our names, which must not meet the kernel's.
 _RUN_TIME = """
-        if ($t{n} := $type({name})) in $tensor_types:
+        if ($t{n} := $type({name})) is $int:
+            $v{n} = $k{n} = {name}
+        elif $t{n} in $tensor_types:
             $v{n} = {name}.data_ptr()
             $t{n} = {name}.dtype
             $k{n} = ($v{n} & 15) + 16 * {name}.get_device(){storage}
@@ -115,7 +117,7 @@ def make_binder(
         common=listed(f"{option!r}: {option}" for option in common),
     )
     scope: dict[str, Any] = {
-        kind.__name__: kind for kind in (type, float, tuple, list, callable, exact, overlaps)
+        kind.__name__: kind for kind in (type, int, float, tuple, list, callable, exact, overlaps)
     }
     scope |= {"plain": PLAIN, "tensor_types": tensor_types, "memo": memo, "slow": slow}
     scope |= {"descriptor": TensorDescriptor, "described": _described}

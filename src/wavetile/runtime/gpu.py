@@ -25,7 +25,7 @@ from .launch_options import Grid
 
 # A frame starts with a CUlaunchConfig: seven sizes, the stream, and no attributes. The parameters follow.
 SIZES = struct.Struct("<7I4x")
-_HEADER = f"<{SIZES.size}sQ24x"
+_HEADER = f"@{SIZES.size}sQ24x"  # the host's own format packs quickest, and all padding is spelt out
 
 Frame = tuple[Any, Any]  # a buffer, and the array of pointers into it
 Launcher = Callable[..., Any]
