@@ -149,3 +149,28 @@ def test_descriptions_tell_equal_values_apart():
     values += [functools.cache(lambda: 1), functools.cache(lambda: 2), np.full(1, 1 + 1e-12), np.ones(1)]
     values += [functools.partial(max, tl.constexpr(n)) for n in (1, 2)]
     assert len({Describer().describe(value) for value in values}) == len(values)
+
+
+def test_a_global_that_is_read_before_it_is_assigned_counts_and_no_other_does(tmp_path):
+    (path := tmp_path / "shadows.py").write_text("""\
+import numpy, wavetile, wavetile.language as tl
+SCALE, BIAS, STEP, i, half, x = 3, 1, 5, 0, 0, numpy.zeros(4)
+@wavetile.jit
+def kernel(out, n, OWN_BIAS: tl.constexpr):
+    SCALE = SCALE * 2
+    STEP += 1
+    if OWN_BIAS:
+        BIAS, half, x = 0, 1, 2
+    else:
+        half = 2
+    for i in range(n):
+        tl.store(out + i, SCALE * 1000 + STEP * 100 + BIAS * 10 + half + (x if OWN_BIAS else 0))
+""")
+    module, out = imported(path), np.zeros(2, np.int32)
+    module.kernel[(1,)](out, 2, False)
+    assert out[1] == 6612
+    module.SCALE, module.BIAS = 4, 2
+    module.kernel[(1,)](out, 2, False)
+    assert out[1] == 8622
+    (describer := Describer()).describe(module.kernel)
+    assert {read.name for read in describer.reads} == {"SCALE", "BIAS", "STEP", "tl"}

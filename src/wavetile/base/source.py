@@ -20,6 +20,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from .errors import CompilationError, Location
+from .names import Names, scan
 
 NO_DEFAULT = inspect.Parameter.empty
 
@@ -66,35 +67,6 @@ def namespaces_of(fn: FunctionType) -> list[Mapping[str, Any]]:
 
 def find(name: str, namespaces: Iterable[Mapping[str, Any]]) -> Read | None:
     return next((Read(space, name, space[name]) for space in namespaces if name in space), None)
-
-
-class Names(NamedTuple):
-    """The names in a definition's text."""
-
-    used: set[str]  # all but its parameters and the variables of its comprehensions
-    assigned: set[str]
-    attributes: set[str]  # with its strings, which `getattr` may be given
-
-
-def _scan(tree: ast.FunctionDef) -> Names:
-    nodes = list(ast.walk(tree))
-    names = {node for node in nodes if isinstance(node, ast.Name)}
-    for node in nodes:
-        if isinstance(node, ast.ListComp | ast.GeneratorExp):
-            own = {name.id for each in node.generators for name in _names_in(each.target)}
-            inside = _names_in(node) - _names_in(node.generators[0].iter)  # which is evaluated outside
-            names -= {name for name in inside if name.id in own}
-    parameters = {node.arg for node in ast.walk(tree.args) if isinstance(node, ast.arg)}
-    strings = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    return Names(
-        used={name.id for name in names} - parameters,
-        assigned={name.id for name in names if isinstance(name.ctx, ast.Store)},
-        attributes={node.attr for node in nodes if isinstance(node, ast.Attribute)} | strings,
-    )
-
-
-def _names_in(node: ast.AST) -> set[ast.Name]:
-    return {each for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
 class KernelSource:
@@ -176,7 +148,7 @@ class KernelSource:
 
     @cached_property
     def names(self) -> Names:
-        return _scan(self.tree())
+        return scan(self.tree())
 
     @cached_property
     def namespaces(self) -> list[Mapping[str, Any]]:
@@ -185,10 +157,10 @@ class KernelSource:
     def look_up(self, name: str) -> Read | None:
         """What a name means while the function has not assigned it, if anything.
 
-        As in Python, a variable hides the global of its name, which is often a script's unrelated `i` or `x`.
-        As in Triton, it does not hide a `constexpr`, a kernel, or a part of `tl`.
+        A variable often shares its name with a script's unrelated global, such as `i` or `x`, which must not
+        get into the cache's key. So one that is always assigned first hides the global; and a tensor, which
+        a kernel could not read anyway, is hidden by any variable.
         """
         read = find(name, self.namespaces)
-        if read is None or name not in self.names.assigned or isinstance(read.value, KernelSource):
-            return read
-        return read if str(getattr(read.value, "__module__", "")).startswith("wavetile.language") else None
+        hiding = self.names.assigned if read and hasattr(read.value, "shape") else self.names.own
+        return None if name in hiding else read
