@@ -1,6 +1,7 @@
 import collections
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -356,3 +357,12 @@ def test_a_type_stands_for_a_tensor_except_where_a_constant_is_expected():
 
     compiled = typed.compile(np.zeros(1, np.int32), np.float16)
     assert typed.compile(np.int32, np.float16) is typed.compile(np.dtype("i4"), np.float16) is compiled
+
+
+@pytest.mark.parametrize("stage", ["ttir", "ttgir"])
+def test_ir_that_release_0_1_wrote_still_runs(stage):
+    """The files are as that release dumped them. Never regenerate them."""
+    a, b = map(np.copy, np.random.default_rng(0).integers(-2, 3, (2, 4, 32, 32)).astype(np.float16))
+    out = np.zeros(32, np.float32)
+    wavetile.compile(Path(__file__).with_name("stored") / f"blend.{stage}")[(1,)](a, b, out, 4)
+    assert_array_equal(out[:4], (a.astype(int) @ b.astype(int)).sum((0, 2))[:4])
