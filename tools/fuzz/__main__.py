@@ -28,6 +28,7 @@ def parse_arguments():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no kernel after this long")
+    parser.add_argument("--patience", type=float, default=300, help="seconds after which a kernel has hung")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--target", action="append", help="may be repeated; by default gfx942 and gfx950")
     parser.add_argument("--cuda", action="store_true", help="run on the GPU, through PyTorch")
@@ -73,7 +74,27 @@ class Worker:
         self.process = multiprocessing.Process(target=work, args=(far_end, arguments), daemon=True)
         self.process.start()
         far_end.close()
-        self.job = None
+        self.job = self.deadline = None
+
+    def start(self, job, known, arguments):
+        self.job, self.deadline = job, time.monotonic() + arguments.patience + (arguments.shrink or 0)
+        self.pipe.send((job, known))
+
+    def result(self, arguments):
+        """Once it has answered, died or run out of time."""
+        if not self.pipe.poll():
+            return "failed", Failure("hang", "no answer in time"), case_for(self.job, arguments)
+        try:
+            return self.pipe.recv()
+        except EOFError:
+            return "failed", Failure("crash", "the process died"), case_for(self.job, arguments)
+
+
+def next_to_finish(busy):
+    first = min(busy.values(), key=lambda worker: worker.deadline)
+    left = first.deadline - time.monotonic()
+    ready = wait(list(busy), left) if left > 0 else ()
+    return busy.pop(ready[0] if ready else first.pipe)
 
 
 def main():
@@ -89,21 +110,19 @@ def main():
     while True:
         while idle and (job := next(jobs, None)) is not None:
             worker = idle.pop()
-            worker.job, busy[worker.pipe] = job, worker
-            worker.pipe.send((job, kinds))
+            worker.start(job, kinds, arguments)
+            busy[worker.pipe] = worker
         if not busy:
             break
-        worker = busy.pop(wait(list(busy))[0])
-        job = worker.job
-        try:
-            outcome, failure, case = worker.pipe.recv()
-        except EOFError:
-            outcome, failure, case = "failed", Failure("crash", "the process died"), case_for(job, arguments)
-        if failure and (arguments.cuda or failure.kind == "crash"):  # a fault spoils a CUDA context
+        worker = next_to_finish(busy)
+        job, (outcome, failure, case) = worker.job, worker.result(arguments)
+        if failure and (arguments.cuda or failure.kind in ("crash", "hang")):  # a fault spoils a CUDA context
             worker.process.kill()
             worker = Worker(arguments)
         idle.append(worker)
         outcomes[outcome] += 1
+        if outcomes.total() % 500 == 0:
+            print(f"{outcomes.total()} kernels in {time.monotonic() - start:.0f} s", flush=True)
         if failure:
             kinds[failure.kind] += 1
             print(f"== {job}: {failure.kind}", flush=True)
