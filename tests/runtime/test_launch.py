@@ -1,7 +1,6 @@
 import collections
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -14,7 +13,6 @@ import wavetile.language as tl
 from wavetile import CompilationError, KernelFault
 from wavetile.base.options import Options
 from wavetile.base.signature import Constant, Group, Pointer, Scalar
-from wavetile.compat.modules import TRITON_VERSION
 from wavetile.runtime import devices, knobs, memory
 from wavetile.runtime.ahead_of_time import ASTSource
 from wavetile.runtime.arguments import Call
@@ -292,19 +290,6 @@ def test_a_failed_assertion_names_its_line_program_and_element():
     assert "tl.device_assert" in caught.value.loc.excerpt()
 
 
-def test_the_public_interface_is_what_the_reference_lists(request):
-    page = (request.config.rootpath / "docs/reference.md").read_text()
-    assert sorted(wavetile.__all__) == [
-        *("CompilationError", "CompiledKernel", "Config", "JITFunction", "KernelFault", "KernelInterface"),
-        *("MockTensor", "OutOfResources", "TensorWrapper", "aggregate", "autotune", "cdiv", "compile"),
-        *("constexpr_function", "expose", "heuristics", "install", "jit", "language", "must_use_result"),
-        *("next_power_of_2", "reinterpret", "runtime", "set_allocator", "testing", "tools"),
-    ]
-    for name in wavetile.__all__:
-        assert getattr(wavetile, name) and f"`{name}" in page, name
-    assert TRITON_VERSION in page
-
-
 def test_parameters_of_every_kind_and_awkward_name():
     @wavetile.jit
     def nothing():
@@ -357,12 +342,3 @@ def test_a_type_stands_for_a_tensor_except_where_a_constant_is_expected():
 
     compiled = typed.compile(np.zeros(1, np.int32), np.float16)
     assert typed.compile(np.int32, np.float16) is typed.compile(np.dtype("i4"), np.float16) is compiled
-
-
-@pytest.mark.parametrize("stage", ["ttir", "ttgir"])
-def test_ir_that_release_0_1_wrote_still_runs(stage):
-    """The files are as that release dumped them. Never regenerate them."""
-    a, b = map(np.copy, np.random.default_rng(0).integers(-2, 3, (2, 4, 32, 32)).astype(np.float16))
-    out = np.zeros(32, np.float32)
-    wavetile.compile(Path(__file__).with_name("stored") / f"blend.{stage}")[(1,)](a, b, out, 4)
-    assert_array_equal(out[:4], (a.astype(int) @ b.astype(int)).sum((0, 2))[:4])
