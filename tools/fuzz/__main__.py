@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import itertools
 import multiprocessing
 import sys
@@ -50,6 +51,7 @@ def case_for(job, arguments):
 
 def work(pipe, arguments):
     """Each worker is a process of its own, so that a crash is just one more failure."""
+    gc.set_threshold(100_000)  # collecting as often as usual takes a tenth of the time
     with BUGS[arguments.plant]() if arguments.plant else contextlib.nullcontext():
         while True:
             pipe.send(outcome_of(*pipe.recv(), arguments))
