@@ -6,6 +6,8 @@ import torch
 import wavetile
 import wavetile.language as tl
 
+from ..nvidia.test_hopper import two_products
+
 
 def integers(*shape, dtype=torch.float16):
     return torch.randint(-2, 3, shape, device="cuda").to(dtype)
@@ -45,16 +47,6 @@ def test_limits_before_inside_and_far_beyond_a_tile(rows, steps):
     live = torch.arange(7, 71, device="cuda")[:, None] < rows
     assert torch.equal(out, (a[7:] * live)[:, : 64 * steps].float() @ b[: 64 * steps].float())
     assert steps < 2 or "cp.async.bulk" in compiled.asm["ptx"]
-
-
-@wavetile.jit
-def two_products(a, b, c, d, out, n):
-    side, depth, acc = tl.arange(0, 64), tl.arange(0, 256), tl.zeros((64, 64), tl.float32)
-    for i in range(n):
-        wide, tall = i * 16384 + side[:, None] * 256 + depth, i * 16384 + depth[:, None] * 64 + side
-        acc = tl.dot(tl.load(a + wide), tl.load(b + tall), acc)
-        acc = tl.dot(tl.load(c + wide), tl.load(d + tall), acc)
-    tl.store(out + side[:, None] * 64 + side, acc)
 
 
 def test_tiles_of_two_types_share_row_maps_though_too_big_for_a_pipeline():
