@@ -6,7 +6,7 @@ import torch
 import wavetile
 import wavetile.language as tl
 
-from ..nvidia.test_hopper import two_products
+from ..nvidia.test_hopper import SHORT_BOUNDS, clamps, two_products
 
 
 def integers(*shape, dtype=torch.float16):
@@ -103,3 +103,10 @@ def test_a_producer_and_a_rotated_dot_follow_any_range(steps, updates):
     assert torch.equal(out.double(), sum(products, zeros(64, 128).double()))
     assert bounds[1] == steps.stop + updates
     assert compiled.binary.num_warps == (4 if updates else 8)
+
+
+@pytest.mark.parametrize(("dtype", "bound"), SHORT_BOUNDS)
+def test_short_integers_that_were_clamped(dtype, bound):
+    values, out = torch.arange(bound - 32, bound + 32), zeros(3, 64).int()
+    clamps[(1,)](values.to(getattr(torch, dtype)).cuda(), out, bound)
+    assert torch.equal(out.cpu().bool(), torch.stack([values <= bound, values >= bound, values <= bound + 1]))

@@ -1,11 +1,14 @@
 """When each of Hopper's transformations applies, and when it must not. `tests/gpu` checks their results."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import wavetile
 import wavetile.language as tl
+from wavetile.targets.nvidia.short_extrema import widen_extrema
 
 HALVES = np.zeros((256, 256), np.float16)
 
@@ -172,3 +175,30 @@ def test_ir_that_uses_the_copy_engine_compiles_again_but_only_for_hopper(tmp_pat
     assert "cp.async.bulk.tensor" in again.asm["ptx"]
     with pytest.raises(wavetile.CompilationError, match="is for sm_90"):
         wavetile.compile(path, target="sm_80")
+
+
+@wavetile.jit
+def clamps(x, out, BOUND: tl.constexpr):
+    """Whether each value was clamped: by a maximum, a minimum, and a select that LLVM makes a maximum."""
+    at = tl.arange(0, 64)
+    value = tl.load(x + at)
+    bound = tl.full((64,), BOUND, value.dtype)
+    tl.store(out + at, tl.maximum(value, bound) == bound)
+    tl.store(out + 64 + at, tl.minimum(value, bound) == bound)
+    tl.store(out + 128 + at, tl.where(value > bound + 1, value, bound + 1) == bound + 1)
+
+
+SHORT_BOUNDS = [("int8", 3), ("uint8", 200), ("int16", -3), ("uint16", 65000)]
+
+
+@pytest.mark.parametrize("target", ["sm_90", "sm_80"])
+@pytest.mark.parametrize(("dtype", "bound"), SHORT_BOUNDS)
+def test_no_16_bit_extremum_reaches_ptxas(dtype, bound, target):
+    ptx = clamps.compile(np.dtype(dtype), np.int32, bound, target=target).asm["ptx"]
+    assert not re.search(r"(min|max)\.[su]16", ptx)
+
+
+def test_a_widened_extremum_extends_both_operands_by_their_sign():
+    signed, unsigned = (widen_extrema(f"max.{sign}16 \t%rs2, %rs1, -536;") for sign in "su")
+    assert "cvt.s32.s16 %wide0, %rs1; mov.b32 %wide1, -536; max.s32" in signed
+    assert "cvt.u32.u16 %wide0, %rs1; mov.b32 %wide1, 65000; max.u32" in unsigned
