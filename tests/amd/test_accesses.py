@@ -127,3 +127,22 @@ def test_the_result_of_a_branch_in_a_combiner_differs_between_lanes():
     src, out = np.arange(1024, dtype=np.int32), np.zeros(64, np.int32)
     gather_by_reduction[(1,)](src, indices, out, num_warps=1)
     assert_array_equal(out, indices.max(0) | 1)
+
+
+@wavetile.jit
+def exchange(at, out, new, SIGNED: tl.constexpr, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    old = tl.load(at + i)
+    tl.store(at + i, new)
+    tl.store(out + i, old.to(SIGNED, bitcast=True).to(tl.float32))
+
+
+@pytest.mark.parametrize("block", [4, 64, 128])
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.float16])
+def test_a_sign_extended_load_stays_before_the_store_that_overwrites_it(dtype, block):
+    data, out = np.arange(-block // 2, block // 2).astype(dtype), np.empty(block, np.float32)
+    signed = f"int{8 * data.itemsize}"
+    expected = data.view(signed).copy()
+    exchange[(1,)](data, out, 5, getattr(tl, signed), block, num_warps=1, binding_hints=True)
+    assert_array_equal(out, expected)
+    assert_array_equal(data, 5)

@@ -275,6 +275,7 @@ _INSTRUCTIONS: dict[type[Op], Callable[[_Writer, Any], str]] = {
     **dict.fromkeys(llvm.BINARY.values(), _binary),
     **dict.fromkeys(llvm.CASTS.values(), _cast),
     llvm.FNeg: lambda w, op: f"fneg {w.typed(op.src)}",
+    llvm.Freeze: lambda w, op: f"freeze {w.typed(op.src)}",
     llvm.ICmp: lambda w, op: f"icmp {op.predicate} {w.typed(op.lhs)}, {w.names[op.rhs]}",
     llvm.FCmp: lambda w, op: f"fcmp {op.predicate} {w.typed(op.lhs)}, {w.names[op.rhs]}",
     llvm.Select: lambda w, op: f"select {w.typed(*op.operands)}",

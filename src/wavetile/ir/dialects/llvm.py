@@ -104,6 +104,14 @@ class FNeg(Op):
         return self.src.type
 
 
+@op("llvm.freeze", "$src attr-dict : type($src)", pure=True)
+class Freeze(Op):
+    src: Value
+
+    def infer(self) -> Type:
+        return self.src.type
+
+
 @op(syntax='"$predicate" $lhs, $rhs attr-dict : type($lhs)', pure=True)
 class Compare(Op):
     predicate: str

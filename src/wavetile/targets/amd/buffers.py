@@ -134,11 +134,19 @@ def load_vectors(lw: AmdLowering, op: Any, access: Access) -> list[list[Value]]:
     for i in vectors.live():
         place, mask = tuple(vectors.place(i)), vectors.masks[i]
         if place not in loaded:
-            args = *place, code.constant(LOAD_POLICIES.get(op.cache, 0))
-            loaded[place] = code.call("llvm.amdgcn.raw.ptr.buffer.load", args, zero.type)
+            loaded[place] = _load(lw, place, LOAD_POLICIES.get(op.cache, 0), zero.type)
         keeps_other = mask is not None and data[i] is not zero
         data[i] = code.select(mask, loaded[place], data[i]) if keeps_other else loaded[place]
     return [from_stored(lw, lw.from_memory(vector, stored), element) for vector in data]
+
+
+def _load(lw: AmdLowering, place: tuple[Value, ...], policy: int, type: Any) -> Value:
+    """LLVM folds a sign extension into a narrow load, and then forgets that later stores have to follow it.
+
+    It does not look through a `freeze`, which is no instruction.
+    """
+    data = lw.code.call("llvm.amdgcn.raw.ptr.buffer.load", [*place, policy], type)
+    return lw.code.shared(llvm.Freeze, data) if lw.code.fold and byte_size(type) < 4 else data
 
 
 @rule(amdg.BufferStore)
