@@ -103,6 +103,20 @@ def test_any_alignment(target, size):
     check_matmul((size, size, size), (128, 64, 32))
 
 
+@pytest.mark.parametrize("orders", list(itertools.product([False, True], repeat=2)), ids=str)
+@pytest.mark.parametrize("blocks", [(64, 64, 32), (128, 32, 16), (16, 8, 8), (4, 4, 16)], ids=str)
+def test_doubles(target, blocks, orders):
+    ptx = check_matmul((136, 72, 100), blocks, torch.float64, orders, out=torch.float64)
+    assert "f64.f64.f64.f64" in ptx
+
+
+def test_doubles_keep_all_their_bits(target):
+    a = torch.randint(-(2**23), 2**23, (64, 64), dtype=torch.int64)
+    doubles, c = a.cuda().double(), torch.empty((64, 64), device="cuda", dtype=torch.float64)
+    launch(matmul, (1, 1), doubles, doubles, c, 64, 64, 64, 64, 1, 64, 1, 64, 64, 32)
+    assert torch.equal(c.long().cpu(), a @ a)
+
+
 def test_half_accumulator():
     check_matmul((128, 128, 64), (64, 64, 32), out=torch.float16)
 

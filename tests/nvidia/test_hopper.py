@@ -202,3 +202,15 @@ def test_a_widened_extremum_extends_both_operands_by_their_sign():
     signed, unsigned = (widen_extrema(f"max.{sign}16 \t%rs2, %rs1, -536;") for sign in "su")
     assert "cvt.s32.s16 %wide0, %rs1; mov.b32 %wide1, -536; max.s32" in signed
     assert "cvt.u32.u16 %wide0, %rs1; mov.b32 %wide1, 65000; max.u32" in unsigned
+
+
+@wavetile.jit
+def square(x):
+    at = x + tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
+    tl.store(at, tl.dot(tl.load(at), tl.load(at), out_dtype=tl.float64))
+
+
+@pytest.mark.parametrize(("target", "shape", "count"), [("sm_90", "m16n8k8", 64), ("sm_80", "m8n8k4", 256)])
+def test_doubles_run_on_tensor_cores(target, shape, count):
+    ptx = square.compile(np.zeros((64, 64)), target=target).asm["ptx"]
+    assert ptx.count(f"mma.sync.aligned.{shape}.row.col.f64") == count and "fma" not in ptx

@@ -9,25 +9,33 @@ from ...analysis import Facts
 from ...base.target import MatrixChoice
 from ...ir import Op, Value
 from ...ir.dialects import tt
-from ...ir.types import Tile, bf16, byte_size, f8e4m3, f8e5m2, f16, f32, i8
+from ...ir.types import Tile, bf16, byte_size, f8e4m3, f8e5m2, f16, f32, f64, i8
 from ...layout import NvidiaMma, NvmmaShared
 from ...passes.stage_operands import Reader
 
-PTX_TYPES = {f16: "f16", bf16: "bf16", f32: "tf32", i8: "s8", f8e4m3: "e4m3", f8e5m2: "e5m2"}
+PTX_TYPES = {f16: "f16", bf16: "bf16", f32: "tf32", f64: "f64", i8: "s8", f8e4m3: "e4m3", f8e5m2: "e5m2"}
 FP8 = (f8e4m3, f8e5m2)
-K_BYTES = 32  # of each row of A, in every instruction
+K_BYTES = 32  # of each row of A, in every instruction but fp64's
 
 
 def is_warp_group(encoding: Any) -> bool:
     return isinstance(encoding, NvidiaMma) and encoding.version_major == 3
 
 
+def warp_shape(element: Any, is_hopper: bool) -> tuple[int, int]:
+    """The M and K of `mma.sync`. Its N is 8."""
+    if element is f64:
+        return (16, 8) if is_hopper else (8, 4)
+    return 16, K_BYTES // byte_size(element)
+
+
 def choose_matrix(dot: tt.Dot, warps: int, chained: bool, is_hopper: bool) -> MatrixChoice | str:
     a, b, c = dot.a.type.element, dot.b.type.element, dot.c.type.element
     *batch, m, n = dot.c.type.shape
     depth, size = dot.a.type.shape[-1], byte_size(a)
-    k = K_BYTES // size
-    if a not in PTX_TYPES or (b is not a and not (a in FP8 and b in FP8)) or c.bits > 32:
+    k_width = max(1, 4 // size)
+    k = 8 * k_width  # four lanes share a row, and each has two runs of it
+    if a not in PTX_TYPES or (b is not a and not (a in FP8 and b in FP8)) or (c.bits > 32) != (a is f64):
         return "tensor cores have no instruction for its types"
     if a is f32 and dot.precision == "ieee":
         return 'tensor cores round fp32 to tf32, and its input_precision is "ieee"'
@@ -36,15 +44,15 @@ def choose_matrix(dot: tt.Dot, warps: int, chained: bool, is_hopper: bool) -> Ma
 
     # Hopper sums fp8 products in fewer bits than fp32 has, which a dot may forbid.
     too_coarse = a in FP8 and 0 < dot.max_num_imprecise_acc <= depth
-    if is_hopper and not batch and warps >= 4 and m >= 64 and n >= 16 and not too_coarse:
+    if is_hopper and a is not f64 and not batch and warps >= 4 and m >= 64 and n >= 16 and not too_coarse:
         rows = warps if chained else min(warps, m // 16)
         width = min(256, max(8, n * rows // warps))
         encoding = NvidiaMma(3, 0, (rows, warps // rows), (16, width, k))
-        return MatrixChoice(encoding, 4 // size, f"wgmma m64n{width}k{k}")
+        return MatrixChoice(encoding, k_width, f"wgmma m64n{width}k{k}")
     if a in FP8:
         return "fp8 needs wgmma, and so 4 warps and a tile of at least 64x16"
     encoding = NvidiaMma(2, 0, _spread(batch, m, n, warps, chained), (*[1] * len(batch), 16, 8))
-    return MatrixChoice(encoding, 4 // size, f"mma.sync m16n8k{k}")
+    return MatrixChoice(encoding, k_width, "mma.sync m{}n8k{}".format(*warp_shape(a, is_hopper)))
 
 
 def _spread(batch: list[int], m: int, n: int, warps: int, chained: bool) -> tuple[int, ...]:
@@ -91,6 +99,8 @@ def operand_encoding(source: Value, readers: Sequence[Reader], facts: Facts) -> 
     elif isinstance(source.op, tt.Load):
         runs = facts.contiguity(source.op.ptr)
         axis = max(reversed(range(tile.rank)), key=runs.__getitem__)
+    if readers and tile.element is f64:  # no `ldmatrix` reads these, and its swizzle would conflict
+        return None
     if readers and tile.element.bits != 16:  # only 16-bit elements can be read transposed
         if axis != readers[0].k_axis and not any(is_warp_group(r.tile.encoding.parent) for r in readers):
             return None
