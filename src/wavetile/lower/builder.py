@@ -44,8 +44,7 @@ class Code:
         self.loc: Location | None = None
         self.scopes = [Scope([])]
         self._depth: dict[Value, int] = {}  # the scope that defines each value; 0 if it is missing
-        self._constants: dict[tuple[Type, str], Value] = {}
-        self._integers: dict[tuple[Type, float], Value] = {}  # a quicker way to most of those
+        self._constants: dict[tuple[Type, float | str], Value] = {}
         self._parts: dict[Value, Sequence[Value]] = {}  # what each vector was packed from
         self._count = 0
 
@@ -122,19 +121,17 @@ class Code:
 
     def constant(self, value: float, type: Type = i32) -> Value:
         """A scalar, or a vector full of it."""
-        if known := self._integers.get((type, value)):
+        if known := self._constants.get((type, value)):
             return known
         scalar = type.scalar
         value = float(value) if isinstance(scalar, Float) else wrap(int(value), scalar.bits)
         if not self.fold:
             return self.emit(llvm.Constant(value, type=type)).result
-        key = type, repr(value)  # tells -0.0 from 0.0
+        key = type, repr(value) if isinstance(value, float) else value  # the text tells -0.0 from 0.0
         if (known := self._constants.get(key)) is None:
             op = llvm.Constant(value, type=type)
             self.scopes[0].ops.append(op)
             known = self._constants[key] = op.result
-            if isinstance(scalar, Int):
-                self._integers[type, value] = known
         return known
 
     def poison(self, type: Type) -> Value:

@@ -21,6 +21,7 @@ from ..ir import Module
 from ..ir.types import Tile
 from ..lower import lower
 from ..passes.add_fast_path import add_fast_path
+from ..passes.adopt import has_layouts
 from ..passes.allocate_shared import allocate_shared
 from ..passes.assign_layouts import assign_layouts
 from ..passes.check_overflow import check_overflow
@@ -68,14 +69,14 @@ SHARED_MEMORY = (Pass(allocate_shared), Pass(place_barriers))
 def prepare(module: Module, target: str, options: Options) -> Questions:
     """Simplify the module in place, and say what a launch should be asked."""
     context = _context(target, options)
-    has_layouts = _has_layouts(module)
-    if not has_layouts:
+    laid_out = has_layouts(module)
+    if not laid_out:
         is_binding = options.binding_hints and not options.sanitize
         warps = options.num_warps if is_binding else min(options.num_warps, context.target.max_warps)
         module.attrs |= {"ttg.num-warps": warps, "ttg.threads-per-warp": context.target.warp_size}
     _check_block(module, context)
     run_passes(CANONICAL, module, context)
-    return Questions() if has_layouts and "wt.guard" not in module.attrs else ask(module, context)
+    return Questions() if laid_out and "wt.guard" not in module.attrs else ask(module, context)
 
 
 def compile_module(
@@ -87,7 +88,7 @@ def compile_module(
     """
     backend, context = get_target(target), _context(target, options)
     asm: dict[str, str | bytes] = {}
-    if _has_layouts(module):
+    if has_layouts(module):
         context.programs_per_block = module.attrs.get("wt.programs-per-block", 1)
         _check_tiles(module, backend.max_tile_registers)
         run_passes([Pass(expand_laid_out)], module, context)
@@ -161,11 +162,6 @@ def _fit(module: Module, context: Context, backend: Backend) -> tuple[Module, Co
 def _context(target: str, options: Options) -> Context:
     backend = get_target(target)
     return Context(backend, options, budget=backend.shared_bytes)
-
-
-def _has_layouts(module: Module) -> bool:
-    values = (value for op in module.walk() for value in (*op.results, *op.operands))
-    return any(isinstance(value.type, Tile) and value.type.encoding is not None for value in values)
 
 
 def _check_block(module: Module, context: Context) -> None:
