@@ -2,7 +2,8 @@
 
 Every kernel may use the same parameters, and gets those that it names. `x_float16` and its like point
 into the middle of small random numbers, so that offsets may be negative. `y_float16` is for results,
-and `z_float16` is the same memory under another name.
+and `z_float16` is the same memory under another name. Six numbers after such a name, as in
+`x_int8_0_40_100_144_8_32`, make it a tensor descriptor: its start, shape, row stride and block shape.
 """
 
 import functools
@@ -16,7 +17,7 @@ import numpy as np
 
 from . import model
 
-INTEGERS = ("int8", "uint8", "int16", "int32", "uint32", "int64")
+INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 REACH = 1 << 16  # elements on either side of an input pointer
 OUTPUT = 1 << 18
@@ -70,24 +71,26 @@ class Case:
             self.body, "    "
         )
 
-    def arguments(self, names, allocate, point):
+    def arguments(self, names, allocate, point, describe):
         """The value of each parameter, and the outputs' storage. `point(storage, at)` makes a pointer."""
         values, outputs = {}, {}
         for name in names:
-            role, _, dtype = name.partition("_")
             if name in self.scalars:
                 values[name] = self.scalars[name]
-            elif role == "x":
-                values[name] = point(allocate(_inputs(dtype)), REACH + self.skew)
-            else:
-                if dtype not in outputs:
-                    outputs[dtype] = allocate(np.ones(OUTPUT, getattr(model, dtype)))
-                values[name] = point(outputs[dtype], self.skew)
+                continue
+            role, dtype, *numbers = name.split("_")
+            start, *tensor = map(int, numbers or [0])
+            if role != "x" and dtype not in outputs:
+                outputs[dtype] = allocate(np.ones(OUTPUT, getattr(model, dtype)))
+            storage, origin = (allocate(_inputs(dtype)), REACH) if role == "x" else (outputs[dtype], 0)
+            values[name] = point(storage, origin + self.skew + start)
+            if tensor:
+                values[name] = describe(values[name], tensor[:2], [tensor[2], 1], tensor[3:])
         return values, outputs
 
     def model_scope(self, names):
         """The globals under which the model runs this kernel's statements, and the outputs."""
-        values, outputs = self.arguments(names, model.Memory, model.Pointer)
+        values, outputs = self.arguments(names, model.Memory, model.Pointer, model.make_tensor_descriptor)
         model.state.grid = self.grid
         scalars = {name: model.Tile(np.int32(value)) for name, value in self.scalars.items()}
         scope = {"tl": model.tl, "jit": lambda function: function, "range": model.counted}

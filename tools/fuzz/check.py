@@ -17,6 +17,7 @@ from wavetile.base.errors import OutOfResources, WavetileError
 from wavetile.base.settings import NVIDIA_TARGETS
 from wavetile.ir.types import Int, Tile
 from wavetile.targets import compiler, get_target
+from wavetile.tools.tensor_descriptor import TensorDescriptor
 
 from . import model
 
@@ -80,7 +81,12 @@ def evaluate(case):
     """The model's outputs, and every value that each variable had, by its name and line."""
     scope, outputs = case.model_scope(case.parameters)
     seen = defaultdict(list)
-    scope["record"] = lambda key, value: seen[key].append(value) or value
+
+    def record(key, value):
+        seen[key] += [value] * isinstance(value, model.Tile)
+        return value
+
+    scope["record"] = record
     tree = ast.parse(case.source)
     exec(compile(ast.fix_missing_locations(_Recorder(tree).visit(tree)), "<kernel>", "exec"), scope)
     for model.state.program in range(case.programs):
@@ -96,7 +102,7 @@ def launch(case, seen, cuda):
         check_facts(module.kernel, seen)
 
     allocate, fetch = (_to_cuda, _from_cuda) if cuda else (np.copy, lambda array, dtype: array)
-    values, outputs = case.arguments(case.parameters, allocate, lambda storage, at: storage[at:])
+    values, outputs = case.arguments(case.parameters, allocate, _from, TensorDescriptor)
     options = {name: tuple(each) if isinstance(each, list) else each for name, each in case.options.items()}
     with tempfile.TemporaryDirectory() as folder:
         settings = {"WAVETILE_CACHE_DIR": folder, "WAVETILE_TARGET": case.target}
@@ -111,6 +117,10 @@ def launch(case, seen, cuda):
                 return {}
             scope["kernel"][case.grid](**values, **options)
     return {dtype: fetch(storage, dtype) for dtype, storage in outputs.items()}
+
+
+def _from(storage, at):
+    return storage[at:]
 
 
 def _to_cuda(array):

@@ -4,11 +4,12 @@ import math
 import random
 import re
 
+from . import model
 from .cases import FLOATS, INTEGERS, Case
-from .writer import COMMON, FP8, Unsuitable, Variable, Writer, placed_at
+from .dots import Dots
+from .writer import COMMON, NUMBERS, Unsuitable, Variable, placed_at
+from .writes import Writes
 
-DOTS = [("float16", "float32")] * 4 + [("bfloat16", "float32"), ("float32", "float32"), ("int8", "int32")]
-DOTS += [("float64", "float64"), ("float16", "float16")] + [(dtype, "float32") for dtype in FP8]
 BOUNDS = ["3", "5", "1", "0", "m % 7", "tl.program_id(0)", "1, 8, 2", "minus % 5, 2", "4, 0, -1"]
 # The counter wraps after the last iteration, and what is computed from it may too: not under the sanitiser.
 EXTREME_BOUNDS = [
@@ -40,7 +41,7 @@ def generate(seed, target, optional_passes):
     return case
 
 
-class _Statements(Writer):
+class _Statements(Writes, Dots):
     def kernel(self):
         if self.odds(0.08):
             self.lines += [f"if {self.program} == {self.case.programs // 2 + 1}:", "    return"]
@@ -57,54 +58,13 @@ class _Statements(Writer):
             [self.load] * 2 + [self.arithmetic] * 5 + [self.reduce] * 4 + [self.view] * 4 + [self.scan] * 2
         )
         kinds += [self.dot] * 2 + [self.rearrange, self.index, self.moved_condition]
+        kinds += [self.convert] * 2
         if self.depth < 2:
             kinds += [self.loop] * 3 + [self.branch, self.running_reduction]
-            kinds += [self.atomic, self.round_trip, self.update] + [self.dot_loop] * 2
+            kinds += [self.atomic, self.round_trip, self.update, self.exchange] + [self.dot_loop] * 2
         if self.depth:
             kinds += [lambda: self.store(self.tile())] * 2
         self.pick(kinds)()
-
-    # Writing to memory.
-
-    def store(self, variable):
-        dtype = variable.dtype if self.odds(0.7) else self.pick(COMMON)
-        value = self.pick([self.cast(variable, dtype), f"{variable}.to(tl.{dtype})"])
-        start, at = self.region(variable.shape)
-        mask = self.mask(variable.shape) if self.odds(0.4) else ""
-        self.emit(f"tl.store(y_{dtype} + {start} + {at}, {value}{mask})")
-
-    def round_trip(self):
-        """Out to memory, and back through another pointer in another shape."""
-        x = self.tile()
-        start, at = self.region(x.shape)
-        self.emit(f"tl.store(y_{x.dtype} + {start} + {at}, {x})\ntl.debug_barrier()")
-        size = math.prod(x.shape)
-        self.let(f"tl.load(z_{x.dtype} + {start} + tl.arange(0, {size}))", (size,), x.dtype)
-
-    def update(self):
-        """Loads and stores through one tile of pointers, which need no barrier between them."""
-        x = self.tile()
-        self.emit(f"{(pointers := self.name())} = y_{x.dtype} + {' + '.join(self.region(x.shape))}")
-        if self.odds(0.7):
-            self.emit(f"tl.store({pointers}, {x})")
-        self.let(f"tl.load({pointers})", x.shape, x.dtype)
-        self.statement()
-        self.emit(f"tl.store({pointers}, {self.operand(x.shape, x.dtype, whole=True)})")
-
-    def atomic(self):
-        x = self.pick(self.variables or [self.load()])
-        dtype = self.pick(["int32", "int32", "uint32", "int64", "float32"])
-        kind = self.pick(["add", "max", "min"] + ["xor"] * (dtype in INTEGERS))
-        value, sem = self.small(x, dtype), self.pick(["", ', sem="relaxed"'])
-        wants_old = self.odds(0.4)
-        start, at = self.region(x.shape, shared=not wants_old)
-        if wants_old:
-            self.emit(f"tl.store(y_{dtype} + {start} + {at}, {self.operand(x.shape, dtype, whole=True)})")
-            self.emit("tl.debug_barrier()")
-            self.let(f"tl.atomic_{kind}(y_{dtype} + {start} + {at}, {value}{sem})", x.shape, dtype)
-        else:
-            at += self.pick(["", " // 4", " % 8"])
-            self.emit(f"tl.atomic_{kind}(y_{dtype} + {start} + {at}, {value}{self.mask(x.shape)}{sem})")
 
     # Computing.
 
@@ -129,7 +89,20 @@ class _Statements(Writer):
                 f"{a} {sign} ({b} & 3 | 1)" for sign in ("//", "%")
             ]
             forms += [f"{a} {sign} ({b} & 7)" for sign in ("<<", ">>")] + [f"~{a}", f"{a} * 101 * 127 + {b}"]
+        if dtype in ("int32", "uint32"):
+            forms.append(f"tl.umulhi({a} * 40503, {a} + {b})")
         self.let(self.pick(forms), shape, dtype)
+
+    def convert(self):
+        """Casts of values as they are, which fill their type and so show a wrong extension."""
+        x = self.tile()
+        if self.odds(0.3):
+            dtype = self.pick([each for each in INTEGERS if _size(each) == _size(x.dtype)])
+            x = self.let(f"tl.where({x} == 0, 1, {x}).to(tl.{dtype}, bitcast=True)", x.shape, dtype)
+        elif x.dtype in INTEGERS and self.odds(0.5):
+            x = self.let(f"{x} * 93 * 107 * 119 * 71 + 90", *x[1:])
+        dtype = self.pick(NUMBERS)
+        self.let(f"{x}.to(tl.{dtype})", x.shape, dtype)
 
     def moved_condition(self):
         """Booleans that have to change layout."""
@@ -227,79 +200,6 @@ class _Statements(Writer):
             indices = f"{self.operand(shape, 'int32', whole=True)} * 3 & {x.shape[axis] - 1}"
             self.let(f"tl.gather({x}, {indices}, {axis})", shape, x.dtype)
 
-    # Dots.
-
-    def dot_shape(self):
-        while True:
-            batch = (self.pick([1, 2, 4]),) * self.odds(0.1)
-            m, n = (self.pick([16, 16, 32, 32, 64, 64, 128, 8, 2]) for _ in range(2))
-            k = self.pick([16, 32, 32, 64])
-            if self.largest > 8192:
-                m, n = self.extents[:2]
-            if math.prod(batch) * max(m * n, m * k, k * n) <= max(self.largest, 512):
-                self.largest = max(self.largest, 512)
-                return batch, m, n, k
-
-    def factor(self, shape, dtype):
-        if len(shape) == 2 and self.odds(0.3):
-            return f"tl.permute({self.operand(shape[::-1], dtype, whole=True)}, (1, 0))"
-        return self.operand(shape, dtype, whole=True)
-
-    def product(self, a, b, acc, types):
-        precision = f', input_precision="{self.pick(["ieee", "tf32"])}"' if types[0] == "float32" else ""
-        return f"tl.dot({a}, {b}, {acc}{precision}, out_dtype=tl.{types[1]})"
-
-    def dot(self):
-        (batch, m, n, k), types = self.dot_shape(), self.pick(DOTS)
-        earlier = [each for each in self.variables if len(each.shape) == 2 and 16 <= each.shape[1] <= 128]
-        if earlier and self.odds(0.6):
-            batch, (m, k) = (), earlier[-1].shape
-            a = self.small(earlier[-1], types[0])
-        else:
-            a = self.factor((*batch, m, k), types[0])
-        shape = (*batch, m, n)
-        acc = (
-            self.operand(shape, types[1], whole=True)
-            if self.odds(0.4)
-            else f"tl.full({shape}, 0, tl.{types[1]})"
-        )
-        self.let(self.product(a, self.factor((*batch, k, n), types[0]), acc, types), shape, types[1])
-
-    def dot_loop(self):
-        """The loop of a matmul, which is what gets pipelined."""
-        (batch, m, n, k), types = self.dot_shape(), self.pick(DOTS)
-        shapes, pointers = [(*batch, m, k), (*batch, k, n)], [self.name(), self.name()]
-        for pointer, shape in zip(pointers, shapes, strict=True):
-            self.emit(f"{pointer} = x_{types[0]} + {self.offsets(shape, twisted=self.odds(0.3))[0]}")
-        acc = self.let(f"tl.full({(*batch, m, n)}, 0, tl.{types[1]})", (*batch, m, n), types[1])
-
-        def body():
-            a, b = (
-                self.let(f"tl.load({pointer}{self.mask(shape, other=True)})", shape, types[0])
-                for pointer, shape in zip(pointers, shapes, strict=True)
-            )
-            self.emit(f"{acc} = {self.product(a, b, acc, types)}")
-            for pointer in pointers:
-                self.emit(f"{pointer} += {self.pick([k, k, 64, 1, 'minus', 'n'])}")
-
-        def chained():
-            """As in attention: a result is reduced along its rows, and becomes the next A."""
-            keys = self.load((*batch, k, k), types[0])
-            zeros = f"tl.full({shapes[0]}, 0, tl.{types[1]})"
-            score = self.let(self.product(query, keys, zeros, types), shapes[0], types[1])
-            peak = self.let(
-                f"tl.max({score}, {len(batch) + 1}, keep_dims=True).to(tl.{types[1]})",
-                (*batch, m, 1),
-                types[1],
-            )
-            weight = self.let(f"tl.where({self.condition(score.shape)}, {score} - {peak}, 1)", *score[1:])
-            a, scaled = self.small(weight, types[0]), f"{acc} + {peak}"
-            self.emit(f"{acc} = {self.product(a, self.load(shapes[1], types[0]), scaled, types)}")
-
-        if is_chained := self.odds(0.35):
-            query = self.load(shapes[0], types[0])
-        self.nested(self.for_header(), [], chained if is_chained else body, least=0)
-
     # Control flow.
 
     def for_header(self):
@@ -367,6 +267,10 @@ class _Statements(Writer):
 
 def _uses(text, variable):
     return sum(word == variable.name for word in re.findall(r"\w+", text))
+
+
+def _size(dtype):
+    return getattr(model, dtype).itemsize
 
 
 def _without(shape, axis, keep=False):

@@ -5,6 +5,7 @@ compiler could give more than one answer, the model raises `Undefined` instead: 
 could be fused, a float sum that depends on its order, two stores to one address. So results must be equal.
 """
 
+import copy
 import functools
 import itertools
 import operator
@@ -12,7 +13,8 @@ import operator
 import ml_dtypes
 import numpy as np
 
-int1, int8, uint8, int16, int32, uint32, int64 = map(np.dtype, ("?", "i1", "u1", "i2", "i4", "u4", "i8"))
+int1, int8, int16, int32, int64 = map(np.dtype, ("?", "i1", "i2", "i4", "i8"))
+uint8, uint16, uint32 = map(np.dtype, ("u1", "u2", "u4"))
 float16, bfloat16, float32, float64 = map(np.dtype, ("f2", ml_dtypes.bfloat16, "f4", "f8"))
 float8e5, float8e4nv = map(np.dtype, (ml_dtypes.float8_e5m2, ml_dtypes.float8_e4m3fn))
 FLOATS = (float8e5, float8e4nv, float16, bfloat16, float32, float64)
@@ -110,7 +112,11 @@ class Tile:
         require(self.shape == (), "a branch on a tile")
         return bool(self.data)
 
-    def to(self, dtype):
+    def to(self, dtype, bitcast=False):
+        if bitcast:
+            require(dtype.itemsize == self.dtype.itemsize and dtype not in FLOATS, "a bitcast to a float")
+            require(self.dtype not in FLOATS or self.data != 0, "the sign of a zero")
+            return Tile(self.data.copy().view(dtype))
         if self.dtype in FLOATS and dtype not in (*FLOATS, int1):
             limits = np.iinfo(dtype)
             require((limits.min <= _wide(self)) & (_wide(self) <= limits.max), "a cast out of range")
@@ -170,7 +176,10 @@ def debug_barrier():
     state.barriers += 1
 
 
-def load(pointer, mask=None, other=None):
+def load(pointer, mask=None, other=None, boundary_check=(), padding_option=""):
+    if isinstance(pointer, make_block_ptr):
+        require(len(boundary_check) == len(pointer.axes), "an axis that is not checked")
+        return load(*_block(pointer.base, pointer.axes, pointer.corner), 0)
     live = pointer.live(mask)
     require(mask is None or other is not None, "a masked load with no `other`")
     pointer.memory.touch(pointer, pointer.at[live], pointer.memory.reader)
@@ -193,11 +202,32 @@ class make_tensor_descriptor:
         self.base, self.axes = base, list(zip(shape, strides, block_shape, strict=True))
 
     def load(self, corner):
-        pointer, inside = self.base, full((), True, int1)
-        for axis, (start, (extent, stride, length)) in enumerate(zip(corner, self.axes, strict=True)):
-            at = reshape(arange(0, length) + start, (-1, *[1] * (len(corner) - axis - 1)))
-            pointer, inside = pointer + at * stride, inside & (at >= 0) & (at < extent)
-        return load(pointer, inside, 0)
+        return load(*_block(self.base, self.axes, corner), 0)
+
+    def store(self, corner, value):
+        pointer, inside = _block(self.base, self.axes, corner)
+        store(pointer, value, inside)
+
+
+class make_block_ptr:
+    def __init__(self, base, shape, strides, offsets, block_shape, order):
+        self.base, self.axes = base, list(zip(shape, strides, block_shape, strict=True))
+        self.corner = offsets
+
+    def advance(self, steps):
+        moved = copy.copy(self)
+        moved.corner = [start + step for start, step in zip(self.corner, steps, strict=True)]
+        return moved
+
+
+def _block(pointer, axes, corner):
+    """The pointers to a block of a tensor, and which of them are inside it."""
+    inside = full((), True, int1)
+    for axis, (start, (extent, stride, length)) in enumerate(zip(corner, axes, strict=True)):
+        at = reshape(arange(0, length) + start, (-1, *[1] * (len(corner) - axis - 1)))
+        require(abs(_wide(at)) < 2**15, "a block whose offsets may wrap")
+        pointer, inside = pointer + at * stride, inside & (at >= 0) & (at < extent)
+    return pointer, inside
 
 
 def _atomic(ufunc):
@@ -207,7 +237,7 @@ def _atomic(ufunc):
         live, data = pointer.live(mask), pointer.memory.data
         at, values = pointer.at[live], pointer.spread(value)[live]
         require((at >= 0) & (at < len(data)), "an access out of bounds")
-        if data.dtype in FLOATS:
+        if data.dtype in FLOATS and ufunc is np.add:
             _summable(values, abs(values.astype(float64)).sum() * 16, data.dtype)
         old = Tile(data[pointer.at]) if mask is None and len(np.unique(at)) == len(at) else None
         ufunc.at(data, at, values)
@@ -216,9 +246,20 @@ def _atomic(ufunc):
     return atomic
 
 
-atomic_add, atomic_max, atomic_min, atomic_xor = map(
-    _atomic, (np.add, np.maximum, np.minimum, np.bitwise_xor)
-)
+atomic_add, atomic_max, atomic_min = map(_atomic, (np.add, np.maximum, np.minimum))
+atomic_and, atomic_or, atomic_xor = map(_atomic, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+
+
+def atomic_xchg(pointer, value, sem=None):
+    old = load(pointer)
+    store(pointer, value)
+    return old
+
+
+def atomic_cas(pointer, expected, value, sem=None):
+    old = load(pointer)
+    store(pointer, value, old == expected)
+    return old
 
 
 def program_id(axis):
@@ -257,6 +298,15 @@ def _lifted(function):
 
 
 minimum, maximum = _binary(np.minimum), _binary(np.maximum)
+
+
+def umulhi(x, y):
+    x, y = _pair(x, y)
+    require(x.dtype.itemsize == 4 and x.dtype not in FLOATS, "a type other than a word")
+    low, high = (each.data.astype(uint32).astype(np.uint64) for each in (x, y))
+    return Tile((low * high >> 32).astype(x.dtype))
+
+
 absolute, permute, flip, broadcast_to = map(_lifted, (np.abs, np.transpose, np.flip, np.broadcast_to))
 reshape, expand_dims = _lifted(np.reshape), _lifted(np.expand_dims)
 
@@ -330,6 +380,23 @@ def dot(a, b, acc, input_precision=None, out_dtype=None):
     summed_in = float16 if a.dtype in (float8e5, float8e4nv) else acc.dtype  # Hopper's keep few bits
     _summable(_wide(acc), abs(x) @ abs(y) + abs(_wide(acc)), summed_in)
     return Tile((x @ y + _wide(acc)).astype(acc.dtype))
+
+
+_E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6]) * np.array([[1], [-1]])
+
+
+def _scaled(tile, scale, format):
+    """Its rows run along K. Each scale is a biased exponent for 32 elements."""
+    values = _wide(tile)
+    if format == "e2m1":  # two to a byte, the low half first
+        values = _E2M1.ravel()[np.stack([values & 15, values >> 4], -1)].reshape(len(values), -1)
+    require(scale is None or scale.shape == (len(values), values.shape[1] / 32), "a scale of the wrong shape")
+    return values if scale is None else values * np.repeat(2.0 ** (_wide(scale) - 127), 32, 1)
+
+
+def dot_scaled(a, a_scale, a_format, b, b_scale, b_format, acc):
+    x, y = _scaled(a, a_scale, a_format), _scaled(Tile(b.data.T), b_scale, b_format)
+    return dot(_exactly(x, bfloat16), _exactly(y.T, bfloat16), acc)
 
 
 class tl:

@@ -217,8 +217,11 @@ class Writer:
         if self.odds(0.4):  # under a name, what the analyses claim of it gets checked
             self.emit(f"{(name := self.name())} = {at}")
             at = name
-        if len(shape) == 2 and shape[1] >= 16 and not self.case.skew and self.odds(0.15):
-            return self.described(shape, dtype)
+        if self.can_describe(shape) and self.odds(0.2):
+            corner = f"{self.scalar()} * {self.pick([1, 8])}, {self.pick([0, 16, 'tl.program_id(0) * 32'])}"
+            return self.let(f"{self.input_descriptor(shape, dtype)}.load([{corner}])", shape, dtype)
+        if shape and self.odds(0.05):
+            return self.load_block(self.block_pointer(shape, dtype), shape, dtype)
         if shape and self.odds(0.04):
             base = f"tl.where({self.condition(shape)}, {base}, {base} + 80)"
         indices = [
@@ -231,24 +234,54 @@ class Writer:
             at += f" + ({index} % 8){_placed(index.shape, shape)} * {self.pick([1, 64])}"
         return self.let(f"tl.load({base} + {at}{self.mask(shape, other=True)})", shape, dtype)
 
-    def described(self, shape, dtype):
-        """A load through a tensor descriptor, which gives zeros outside the tensor."""
-        tensor = f"[{self.pick(['m', 'n', 40])}, {self.pick(['m', 64, 100])}], [{self.pick([16, 144])}, 1]"
-        corner = f"[{self.scalar()} * {self.pick([1, 8])}, {self.pick([0, 16, 'tl.program_id(0) * 32'])}]"
-        descriptor = f"tl.make_tensor_descriptor(x_{dtype}, {tensor}, {list(shape)})"
-        return self.let(f"{descriptor}.load({corner})", shape, dtype)
+    def can_describe(self, shape):
+        return len(shape) == 2 and shape[1] >= 16 and not self.case.skew
+
+    def input_descriptor(self, block, dtype):
+        """It gives zeros outside its tensor."""
+        shape = self.pick(["m", "n", 40, 300]), self.pick(["m", 64, 100])
+        return self.descriptor(f"x_{dtype}", 0, shape, self.pick([16, 144]), block)
+
+    def descriptor(self, array, start, shape, stride, block):
+        """One made in the kernel, or a parameter made on the host."""
+        if self.odds(0.4):
+            tensor = f"[{shape[0]}, {shape[1]}], [{stride}, 1]"
+            return f"tl.make_tensor_descriptor({array} + {start}, {tensor}, {list(block)})"
+        shape = [self.case.scalars.get(extent, extent) for extent in shape]
+        name = "_".join(map(str, [array, start, *shape, stride, *block]))
+        for scope in self.scopes:
+            scope[name] = model.make_tensor_descriptor(scope[array] + start, shape, [stride, 1], block)
+        return name
+
+    def block_pointer(self, block, dtype):
+        order = self.chance.sample(range(len(block)), len(block))
+        strides = [1 if axis == order[0] else self.pick(["m", "n", 144]) for axis in range(len(block))]
+        shape = [self.pick(["m", "n", 64, 100]) for _ in block]
+        corner = [self.pick([0, f"{self.scalar()} * {self.pick([1, extent])}"]) for extent in block]
+        fields = (f"({', '.join(map(str, each))},)" for each in (shape, strides, corner, block, order))
+        self.emit(f"{(name := self.name())} = tl.make_block_ptr(x_{dtype}, {', '.join(fields)})")
+        return name
+
+    def load_block(self, pointer, shape, dtype):
+        axes = tuple(range(len(shape)))
+        return self.let(f'tl.load({pointer}, boundary_check={axes}, padding_option="zero")', shape, dtype)
+
+    def reserve(self, size):
+        """The start of output memory that nothing else uses."""
+        if self.used + size >= OUTPUT - 16:
+            raise Unsuitable
+        self.used += size
+        return self.used - size
 
     def region(self, shape, shared=False):
         """Offsets into output memory that nothing else uses; other programs' too, if `shared`."""
         at, size = self.offsets(shape, twisted=False)
         size += -size % 16
-        start = str(self.used)
+        steps = ""
         for counter in self.counters:
-            start, size = f"{start} + ({counter} & 7) * {size}", 8 * size
-        if self.used + size * self.case.programs >= OUTPUT - 16:
-            raise Unsuitable
-        self.used += size * self.case.programs
-        return start + f" + {self.program} * {size}" * (not shared), at
+            steps, size = f"{steps} + ({counter} & 7) * {size}", 8 * size
+        start = self.reserve(size * self.case.programs)
+        return f"{start}{steps}" + f" + {self.program} * {size}" * (not shared), at
 
 
 def placed_at(axes, rank):
