@@ -185,6 +185,19 @@ def test_descriptors(target, BM, BN, BK, dtype, transposed):
 
 
 @wavetile.jit
+def fill(out):
+    out.store([0, 0], tl.full(out.block_shape, 1, out.dtype))
+
+
+@pytest.mark.parametrize("columns", [64, 48, 47, 29, 1])
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float16, torch.float64], ids=str)
+def test_a_store_stops_at_the_last_column_of_its_descriptor(dtype, columns):
+    whole = torch.zeros(32, 64, device="cuda", dtype=dtype)
+    fill[(1,)](TensorDescriptor.from_tensor(whole[:, :columns], [32, 64]))
+    assert whole[:, :columns].all() and not whole[:, columns:].any()
+
+
+@wavetile.jit
 def wrapping(a, b, c, M, N, K, a_sm, b_sk, STORE_ALL: tl.constexpr):
     row, col = tl.program_id(0) * 128 + tl.arange(0, 128), tl.program_id(1) * 64 + tl.arange(0, 64)
     depth, acc = tl.arange(0, 32), tl.zeros((128, 64), tl.float32)

@@ -8,7 +8,9 @@ import pytest
 
 import wavetile
 import wavetile.language as tl
+from wavetile.runtime.errors import LaunchError
 from wavetile.targets.nvidia.short_extrema import widen_extrema
+from wavetile.tools.tensor_descriptor import TensorDescriptor
 
 HALVES = np.zeros((256, 256), np.float16)
 
@@ -214,3 +216,27 @@ def square(x):
 def test_doubles_run_on_tensor_cores(target, shape, count):
     ptx = square.compile(np.zeros((64, 64)), target=target).asm["ptx"]
     assert ptx.count(f"mma.sync.aligned.{shape}.row.col.f64") == count and "fma" not in ptx
+
+
+@wavetile.jit
+def copy_block(source, out):
+    out.store([0, 0], source.load([0, 0]))
+
+
+def columns(count):
+    return TensorDescriptor.from_tensor(HALVES[:, :count], [32, 32])
+
+
+@pytest.mark.parametrize("count", [24, 29])
+def test_the_copy_engine_stores_only_rows_of_whole_units(count):
+    ptx = copy_block.compile(columns(29), columns(count), target="sm_90").asm["ptx"]
+    assert "cp.async.bulk.tensor.2d.shared" in ptx
+    assert ("cp.async.bulk.tensor.2d.global" in ptx) == (count == 24)
+
+
+@pytest.mark.parametrize("stage", ["ttir", "ttgir"])
+def test_a_file_of_ir_holds_a_stored_descriptor_to_whole_rows(stage, tmp_path):
+    path = tmp_path / f"copy.{stage}"
+    path.write_text(copy_block.compile(columns(24), columns(24), target="sm_90").asm[stage])
+    with pytest.raises(LaunchError, match=r"`1`.* rows of a multiple of 16 bytes"):
+        wavetile.compile(path, target="sm_90")[(1,)](columns(29), columns(29))

@@ -36,6 +36,7 @@ class Descriptor(NamedTuple):
     dtype: str
     block_shape: tuple[int, ...]
     padding: str = "zero"
+    whole_rows: bool = False  # its last extent is a multiple of 16 bytes
 
 
 class Group(NamedTuple):

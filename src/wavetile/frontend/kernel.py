@@ -103,9 +103,10 @@ def _declare(function: tt.Func, name: str, argument: signature.Argument, read_on
                 for at, each in zip(labels, items, strict=True)
             ]
             return namedtuple("Group", fields)(*values) if fields else tuple(values)
-        case signature.Descriptor(element, shape, padding):
+        case signature.Descriptor(element, shape, padding, whole_rows):
             kind = tensor_descriptor_type(block_type(str_to_ty(element), shape))
-            return tensor_descriptor(parameter(kind, {"wt.padding": padding}), str_to_ty(element))
+            handle = parameter(kind, {"wt.padding": padding, "wt.whole_rows": whole_rows})
+            return tensor_descriptor(handle, str_to_ty(element))
         case signature.Scalar(element, divisibility, specialize):
             type, attrs = str_to_ty(element), {}
         case signature.Pointer(element, divisibility, small, at_start, specialize):

@@ -234,7 +234,8 @@ class Call:
         value.shape, value.strides = tuple(map(int, descriptor.shape)), tuple(map(int, descriptor.strides))
         value.dtype, value.padding = self._dtype(name, descriptor.base), descriptor.padding
         self._pass(name, value, descriptor.base)
-        return Descriptor(value.dtype, tuple(map(int, descriptor.block_shape)), value.padding)
+        whole_rows = value.shape[-1] * dtypes.DTYPES[value.dtype].size % 16 == 0
+        return Descriptor(value.dtype, tuple(map(int, descriptor.block_shape)), value.padding, whole_rows)
 
 
 def _is_from_language(value: Any) -> bool:

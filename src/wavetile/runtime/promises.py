@@ -34,8 +34,11 @@ def arguments_of(module: Module) -> tuple[Argument, ...]:
 
     What such parameters no longer tell of their descriptor is left empty, and goes unchecked.
     """
-    found: dict[int, Argument] = {}
+    from wavetile.ir.dialects import tt, ttng
+
+    found: dict[int, Any] = {}
     kernel = module.kernel
+    stored = {op.desc for op in kernel.walk() if isinstance(op, tt.DescriptorStore | ttng.BulkStore)}
     for n, (value, attrs) in enumerate(zip(kernel.body.args, kernel.arg_attrs, strict=True)):
         source, place, _ = kernel.parameter(n)
         if source in ("value", "base"):
@@ -43,6 +46,8 @@ def arguments_of(module: Module) -> tuple[Argument, ...]:
             found[place] = argument if source == "value" else Descriptor(argument.dtype, (), "")
         elif source == "tensor_map":
             found.setdefault(place, Descriptor("", (), ""))
+        if value in stored and attrs.get("wt.whole_rows"):  # nothing but a store relies on it
+            found[place] = found[place]._replace(whole_rows=True)
     return tuple(found[place] for place in sorted(found))
 
 
@@ -94,6 +99,8 @@ def _broken_promise(expected: Any, given: Any, value: Any, tensor: Any) -> str |
         return f"has blocks of {given.block_shape}, not {expected.block_shape}"
     if expected.padding not in ("", given.padding):
         return f"is padded with {given.padding}, not {expected.padding}"
+    if expected.whole_rows and not given.whole_rows:
+        return "was promised to have rows of a multiple of 16 bytes, but does not"
     return None
 
 

@@ -24,7 +24,10 @@ def fits_copy_engine(descriptor: Value, module: Module) -> bool:
     function = module.kernel
     if descriptor not in function.body.args or _encoding(descriptor.type.block) is None:
         return False
-    return all(isinstance(op, tt.DescriptorLoad | tt.DescriptorStore) for op in users(function)[descriptor])
+    # The engine stores 16 bytes at a time, even where a row ends in their middle.
+    may_store = function.arg_attrs[function.body.args.index(descriptor)].get("wt.whole_rows")
+    served = (tt.DescriptorLoad, tt.DescriptorStore) if may_store else tt.DescriptorLoad
+    return all(isinstance(op, served) for op in users(function)[descriptor])
 
 
 def use_copy_engine(module: Module, context: Context) -> None:
