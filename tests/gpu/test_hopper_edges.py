@@ -110,3 +110,21 @@ def test_short_integers_that_were_clamped(dtype, bound):
     values, out = torch.arange(bound - 32, bound + 32), zeros(3, 64).int()
     clamps[(1,)](values.to(getattr(torch, dtype)).cuda(), out, bound)
     assert torch.equal(out.cpu().bool(), torch.stack([values <= bound, values >= bound, values <= bound + 1]))
+
+
+@wavetile.jit
+def low_bits(x, out, BITS: tl.constexpr):
+    """One copy goes straight to memory, and one through a change of layout."""
+    at = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)
+    low = (tl.load(x + at) * 3).to(BITS, bitcast=True).to(out.dtype.element_ty)
+    tl.store(out + at * 2, low)
+    tl.store(out + 512 + at, low.T)
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [(16, 8), (32, 8), (32, 16), (64, 8), (64, 16), (64, 32)])
+def test_the_low_bits_of_a_float_are_stored_as_they_are(wide, narrow):
+    x = torch.randn(16, 16, device="cuda").to(getattr(torch, f"float{wide}"))
+    out = zeros(768).to(getattr(torch, f"int{narrow}"))
+    low_bits[(1,)](x, out, getattr(tl, f"int{wide}"), num_warps=8)
+    low = (x * 3).view(getattr(torch, f"int{wide}")).to(out.dtype)
+    assert torch.equal(out[:512:2], low.flatten()) and torch.equal(out[512:], low.t().flatten())

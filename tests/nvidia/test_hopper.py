@@ -9,7 +9,7 @@ import pytest
 import wavetile
 import wavetile.language as tl
 from wavetile.runtime.errors import LaunchError
-from wavetile.targets.nvidia.short_extrema import widen_extrema
+from wavetile.targets.nvidia.ptxas_bugs import avoid_bugs
 from wavetile.tools.tensor_descriptor import TensorDescriptor
 
 HALVES = np.zeros((256, 256), np.float16)
@@ -201,7 +201,7 @@ def test_no_16_bit_extremum_reaches_ptxas(dtype, bound, target):
 
 
 def test_a_widened_extremum_extends_both_operands_by_their_sign():
-    signed, unsigned = (widen_extrema(f"max.{sign}16 \t%rs2, %rs1, -536;") for sign in "su")
+    signed, unsigned = (avoid_bugs(f"max.{sign}16 \t%rs2, %rs1, -536;") for sign in "su")
     assert "cvt.s32.s16 %wide0, %rs1; mov.b32 %wide1, -536; max.s32" in signed
     assert "cvt.u32.u16 %wide0, %rs1; mov.b32 %wide1, 65000; max.u32" in unsigned
 
@@ -240,3 +240,26 @@ def test_a_file_of_ir_holds_a_stored_descriptor_to_whole_rows(stage, tmp_path):
     path.write_text(copy_block.compile(columns(24), columns(24), target="sm_90").asm[stage])
     with pytest.raises(LaunchError, match=r"`1`.* rows of a multiple of 16 bytes"):
         wavetile.compile(path, target="sm_90")[(1,)](columns(29), columns(29))
+
+
+@pytest.mark.parametrize(
+    ("store", "steps", "narrowed"),
+    [
+        ("st.shared.b8 [%r1], %rd2;", "cvt.u16.u64 %low0, %rd2;", "st.shared.b8 [%r1], %low0;"),
+        (
+            "@%p1 st.global.b8 [%rd1+0], %rs2;",
+            "cvt.u8.u16 %low0, %rs2;",
+            "@%p1 st.global.b8 [%rd1+0], %low0;",
+        ),
+        ("st.shared.v2.b32 [%r1], {%r2, %rd3};", "cvt.u32.u64 %low0, %rd3;", "[%r1], {%r2, %low0};"),
+        ("st.global.L2::cache_hint.b16 [%rd1], %r2, %rd3;", "cvt.u16.u32 %low0, %r2;", "%low0, %rd3;"),
+    ],
+)
+def test_a_narrow_store_gets_a_truncated_copy(store, steps, narrowed):
+    text = avoid_bugs(store)
+    assert text.count("cvt") == 1 and f">; {steps} " in text and text.endswith(f"{narrowed} }}")
+
+
+def test_a_store_of_whole_registers_is_left_alone():
+    stores = "st.shared.b16 [%r1], %rs2; st.global.v2.b32 [%rd1], {%r2, %r3}; st.shared.b8 [%r1], 0;"
+    assert avoid_bugs(stores) == stores

@@ -26,8 +26,8 @@ from .lowering import NvidiaLowering
 from .matrices import choose_matrix, operand_encoding
 from .overlap import plan_overlap, rotate_dots
 from .producers import split_producer
+from .ptxas_bugs import avoid_bugs
 from .rows import use_row_maps
-from .short_extrema import widen_extrema
 from .signals import place_signals
 from .warp_groups import feed_warp_groups, place_waits, registers, tile_registers, use_warp_groups
 
@@ -92,4 +92,4 @@ class Nvidia(Backend):
 
     def machine_code(self, llir: str, stages: Sequence[str]) -> dict[str, str | bytes]:
         (ptx,) = codegen.generate([codegen.Job(llir, TRIPLE, self.cpu, PTX_VERSION)])
-        return {"ptx": widen_extrema(ptx.decode())}  # Hopper runs the code for sm_80 too
+        return {"ptx": avoid_bugs(ptx.decode())}
