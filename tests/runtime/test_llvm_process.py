@@ -136,3 +136,10 @@ assert kernels.put.compile(wavetile.MockTensor("int32"), 5, target="gfx950").asm
 assert "llvmlite.binding" not in sys.modules"""
     ended = subprocess.run([sys.executable, "-X", "dev", "-c", script], capture_output=True, text=True)
     assert (ended.returncode, ended.stderr) == (0, "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets us choose a core")
+def test_no_worker_is_left_tied_to_one_core():
+    launch()
+    cores = [os.sched_getaffinity(worker.process.pid) for worker in codegen._idle]
+    assert cores and all(each == os.sched_getaffinity(0) for each in cores)

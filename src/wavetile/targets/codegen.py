@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
 import importlib.util
 import os
 import pickle
@@ -58,6 +59,21 @@ class _Worker:
             pickle.dump(tuple(job), self.process.stdin)
             self.process.stdin.flush()
 
+    def hand_over(self, job: Job) -> None:
+        """Send a job that we will wait for, and wake the worker on the core that we are about to leave.
+
+        On a core that has been idle, a small kernel can take half as long again.
+        """
+        self._allow_cores(only_ours=True)
+        self.send(job)
+        self._allow_cores(only_ours=False)
+
+    def _allow_cores(self, only_ours: bool) -> None:
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):  # a sandbox may forbid it, and it is only a hint
+                cores = {ctypes.CDLL(None).sched_getcpu()} if only_ours else os.sched_getaffinity(0)
+                os.sched_setaffinity(self.process.pid, cores)
+
     def receive(self) -> bytes:
         printed = []
         for line in self.process.stdout:
@@ -99,8 +115,9 @@ def generate(jobs: Sequence[Job]) -> list[bytes]:
     """The code for each job. They run side by side."""
     workers = [_take() for _ in jobs]
     try:
-        for worker, job in zip(workers, jobs, strict=True):
+        for worker, job in zip(workers[:-1], jobs[:-1], strict=True):
             worker.send(job)
+        workers[-1].hand_over(jobs[-1])
         codes = [worker.receive() for worker in workers]
     except BaseException:
         for worker in workers:

@@ -38,10 +38,13 @@ def serve(jobs: BufferedReader, answers: BufferedWriter) -> None:
     llvm.initialize_all_asmprinters()
     for option in OPTIONS:
         llvm.set_option("", option)
+    in_force = None
     while jobs.peek(1):
         text, triple, cpu, features, options, binary = pickle.load(jobs)
-        for option in options:
-            llvm.set_option("", option)
+        if options != in_force:
+            for option in options:
+                llvm.set_option("", option)
+            in_force = options
         machine = machine_for(triple, cpu, features)
         text = f'target datalayout = "{machine.target_data}"\n{text}'
         with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
