@@ -6,7 +6,7 @@ import re
 
 from . import model
 from .cases import FLOATS, INTEGERS, Case
-from .dots import Dots
+from .products import Products
 from .writer import COMMON, NUMBERS, Unsuitable, Variable, placed_at
 from .writes import Writes
 
@@ -37,12 +37,20 @@ def generate(seed, target, optional_passes):
     case = Case("", programs, scalars, skew, target, chance.random() < 0.5, options, seed % 5 == 0)
     if chance.random() < 0.2:
         case.programs, case.outer_axes = chance.choice([(2, [2, 1]), (6, [3, 1]), (4, [1, 2]), (8, [2, 2])])
-    case.body = _Statements(chance, case).kernel()
+    if is_product := chance.random() < 0.12:
+        case.programs, case.outer_axes, case.skew = chance.choice([1, 2, 3]), [1, 1], skew * (seed % 3 == 0)
+        options["num_warps"] = chance.choice([4, 4, 8])
+        scalars["tall"] = chance.choice([50, 100, 129, 192, 384])
+        scalars["deep"] = chance.choice([0, 32, 64, 100, 128, 200, 256, 320])
+        scalars["pitch"] = chance.choice([64, 128, 128, 144, 160, 136, 130, 129, -128])
+    case.body = _Statements(chance, case).kernel(is_product)
     return case
 
 
-class _Statements(Writes, Dots):
-    def kernel(self):
+class _Statements(Writes, Products):
+    def kernel(self, is_product):
+        if is_product and any(self.attempt(self.whole_kernel) for _ in range(3)):
+            return "\n".join(self.lines) + "\n"
         if self.odds(0.08):
             self.lines += [f"if {self.program} == {self.case.programs // 2 + 1}:", "    return"]
         for _ in range(self.chance.randint(2, 9)):

@@ -1,0 +1,135 @@
+"""Matmuls and attention as people write them, each with a few things changed.
+
+Random statements seldom come near what the passes for these loops look for. Here most kernels are just inside
+a pass's conditions, or just outside them.
+"""
+
+from .dots import DOTS, Dots
+
+
+class Products(Dots):
+    def rarely(self, usual, *others):
+        return self.pick(others) if self.odds(0.12) else usual
+
+    def line(self, expression):
+        self.emit(f"{(name := self.name())} = {expression}")
+        return name
+
+    def matrix(self, dtype, rows, columns, by_columns):
+        """The pointers to a tile, and the distance between its rows and between its columns."""
+        pitch = self.pick(["pitch", "pitch", 144])
+        down, across = (self.rarely(1, "one"), pitch) if by_columns else (pitch, self.rarely(1, "one", 2))
+        base = f"x_{dtype}{self.rarely('', ' + 16', ' + m', ' + minus * 16')}"
+        return f"{base} + {rows}[:, None] * {down} + {columns}[None, :] * {across}", down, across
+
+    def edge(self, index, bound, axes):
+        """An index as a load uses it, and the terms of the mask that keeps it within `bound`."""
+        style = self.pick(["wraps", "wraps", "masked", "masked", "free"])
+        if style == "wraps":
+            return self.rarely(f"({index} % {bound})", f"tl.minimum({index}, {bound} - 1)"), []
+        return index, [f"({index}{axes} {self.rarely('<', '<=', '>=', '!=')} {bound})"] * (style == "masked")
+
+    def masked_load(self, pointers, terms, shape, dtype):
+        mask = f", mask={' & '.join(terms)}, other={self.rarely(0, 3)}" if terms else ""
+        return self.let(f"tl.load({pointers}{mask})", shape, dtype)
+
+    def steps(self, extent, bound):
+        """A loop's header, and where along `bound` its iteration starts."""
+        self.counters.append(counter := self.name())
+        if self.odds(0.5):
+            return f"for {counter} in range(({bound} + {extent - 1}) // {extent}):", f"{counter} * {extent}"
+        bounds = self.rarely(f"0, {bound}, {extent}", f"16, {bound}, {extent}", f"{bound}, 0, -{extent}")
+        return f"for {counter} in range({bounds}):", counter
+
+    def finish(self, acc, place, row):
+        """Store a result as block number `place` of a tall matrix."""
+        height, width = acc.shape
+        if self.odds(0.15):
+            self.statement()
+            acc = self.let(f"{acc} + {self.operand(acc.shape, acc.dtype)}", *acc[1:])
+        start = self.reserve(self.case.programs * self.rounds * height * width)
+        at = f"({place} * {height} + tl.arange(0, {height}))[:, None] * {width} + tl.arange(0, {width})"
+        terms = [self.rarely(f"({row}[:, None] < tall)", f"({row}[:, None] <= tall)", "(m > 0)")]
+        terms += [f"(tl.arange(0, {width})[None, :] < n)"] * self.odds(0.7)
+        self.emit(f"tl.store(y_{acc.dtype} + {start} + {at}, {acc}, mask={' & '.join(terms)})")
+
+    def whole_kernel(self):
+        body, self.largest = self.pick([self.matmul, self.attention]), 32768
+        self.rounds = 1 if self.odds(0.8) else 2
+        if self.rounds == 1:
+            body(self.program)
+            return
+        self.counters.append(tile := self.name())  # a persistent kernel
+        header = f"for {tile} in range({self.program}, {self.case.programs * 2 - 1}, {self.case.programs}):"
+        self.nested(header, [], lambda: body(tile), least=0)
+
+    def matmul(self, place):
+        m, n = self.pick(
+            [(64, 16), (64, 64), (64, 64), (128, 32), (128, 64), (128, 128), (32, 32), (256, 128)]
+        )
+        k, types = self.pick([16, 32, 32, 64]), self.pick(DOTS[:7] * 2 + DOTS)
+        row, depth = self.line(f"{place} * {m} + tl.arange(0, {m})"), self.line(f"tl.arange(0, {k})")
+        rows, row_terms = self.edge(row, "tall", "[:, None]")
+        columns, column_terms = self.edge(self.line(f"tl.arange(0, {n})"), "n", "[None, :]")
+        left, _, left_step = self.matrix(types[0], rows, depth, self.odds(0.25))
+        right, right_step, _ = self.matrix(types[0], depth, columns, self.odds(0.4))
+        left, right = self.line(left), self.line(right)
+        acc = self.let(f"tl.full({(m, n)}, {self.rarely(0, 1)}, tl.{types[1]})", (m, n), types[1])
+        (header, start), advances = self.steps(k, "deep"), self.odds(0.6)
+        limit = self.pick([None, f"{depth}{{}} < deep - {start}", f"{start} + {depth}{{}} < deep"])
+
+        def operand(pointers, step, terms, axes, shape):
+            at = pointers if advances else f"{pointers} + {start} * {step}"
+            inside = [f"({limit.format(axes)})"] if limit and self.odds(0.95) else []
+            loaded = self.masked_load(at, terms + inside, shape, types[0])
+            if advances:
+                self.emit(f"{pointers} += {k if self.odds(0.95) else 16} * {step}")
+            return loaded
+
+        def body():
+            a = operand(left, left_step, row_terms, "[None, :]", (m, k))
+            b = operand(right, right_step, column_terms, "[:, None]", (k, n))
+            self.emit(f"{acc} = {self.product(a, b, acc, types)}")
+
+        self.nested(header, [], body, least=0)
+        self.finish(acc, place, row)
+
+    def attention(self, place):
+        """Signs stand in for the exponentials, which would be rounded."""
+        m, n, d = self.pick([64, 128]), self.pick([32, 64, 64, 128]), self.pick([32, 64, 128, 128])
+        types = self.pick([("float16", "float32"), ("bfloat16", "float32")])
+        row, feature = self.line(f"{place} * {m} + tl.arange(0, {m})"), self.line(f"tl.arange(0, {d})")
+        rows, terms = self.edge(row, "tall", "[:, None]")
+        query = self.masked_load(self.matrix(types[0], rows, feature, False)[0], terms, (m, d), types[0])
+        acc = self.let(f"tl.full({(m, d)}, 0, tl.float32)", (m, d), "float32")
+        peak = self.let(f"tl.full({(m,)}, -99, tl.float32)", (m,), "float32")
+        described = self.can_describe((n, d)) and self.odds(0.3)
+
+        def fetch(start, key, bound):
+            if described:
+                descriptor = self.descriptor(f"x_{types[0]}", 0, ("tall", d), 144, (n, d))
+                return self.let(f"{descriptor}.load([{start}, 0])", (n, d), types[0])
+            terms = [f"({key}[:, None] {self.rarely('<', '<=', '>=')} {bound})"] * self.odds(0.5)
+            pointers = self.matrix(types[0], key, feature, self.rarely(False, True))[0]
+            return self.masked_load(pointers, terms, (n, d), types[0])
+
+        def body(start, bound):
+            key = self.line(f"{start} + tl.arange(0, {n})")
+            keys = f"tl.permute({fetch(start, key, bound)}, (1, 0))"
+            score = self.product(query, keys, f"tl.full({(m, n)}, 0, tl.float32)", types)
+            if self.odds(0.4):
+                score = f"tl.where({row}[:, None] >= {key}[None, :], {score}, -200)"
+            score = self.let(score, (m, n), "float32")
+            higher = self.let(f"tl.maximum({peak}, tl.max({score}, 1))", (m,), "float32")
+            weights = self.let(f"{score} - {higher}[:, None] * {self.pick([0, 1])}", (m, n), "float32")
+            signs = f"tl.where({higher} > {peak}, -1, tl.full({(m,)}, 1, tl.float32))"
+            scaled = self.rarely(f"{acc} * {signs}[:, None]", acc, f"{acc} + {higher}[:, None]")
+            values = fetch(start, key, bound)
+            self.emit(f"{acc} = {self.product(self.small(weights, types[0]), values, scaled, types)}")
+            self.emit(f"{peak} = {higher}")
+
+        for _ in range(self.pick([1, 1, 2])):
+            bound = self.pick(["deep", "deep", f"({place} % 3 * {m})", "(tl.load(x_int32 + m) * 50)"])
+            header, start = self.steps(n, bound)
+            self.nested(header, [], lambda start=start, bound=bound: body(start, bound), least=0)
+        self.finish(self.let(f"{acc} + {peak}[:, None]", *acc[1:]), place, row)
