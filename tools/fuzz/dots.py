@@ -49,6 +49,33 @@ class Dots(Writer):
         )
         self.let(self.product(a, self.factor((*batch, k, n), types[0]), acc, types), shape, types[1])
 
+    def dot_in_place(self):
+        """A dot takes or gives one of several accesses through the same pointers, and pulls its layout away."""
+        (batch, m, n, k), types = self.dot_shape(), self.pick(DOTS[: -len(FP8)])
+        shape, dtype = (*batch, m, n), self.pick(types)
+        self.emit(f"{(at := self.name())} = y_{dtype} + {' + '.join(self.region(shape))}")
+
+        def load():
+            loaded = self.let(f"tl.load({at})", shape, dtype)
+            if n >= 16 and self.odds(0.5):
+                multiply(self.cast(loaded, types[0]), n)
+
+        def multiply(a, depth):
+            b, zeros = self.factor((*batch, depth, n), types[0]), f"tl.full({shape}, 0, tl.{types[1]})"
+            return self.let(self.product(a, b, zeros, types), shape, types[1])
+
+        def store_product():
+            result = multiply(self.factor((*batch, m, k), types[0]), k)
+            self.emit(
+                f"tl.store({at}, {self.pick(['{}', 'tl.abs({})', '({} > 0)']).format(result)}.to(tl.{dtype}))"
+            )
+
+        def store_other():
+            self.emit(f"tl.store({at}, {self.operand(shape, dtype, whole=True)})")
+
+        for _ in range(self.pick([2, 2, 3])):
+            self.pick([load, store_product, store_other])()
+
     def scaled_dot(self):
         (_, m, n, _), k = self.dot_shape(), self.pick([32, 64, 64, 128])
         formats = [self.pick(list(SCALED_FORMATS)), self.pick(["e4m3", "e5m2", "e2m1"])]

@@ -70,6 +70,7 @@ class _Statements(Writes, Products):
         if self.depth < 2:
             kinds += [self.loop] * 3 + [self.branch, self.running_reduction]
             kinds += [self.atomic, self.round_trip, self.update, self.exchange] + [self.dot_loop] * 2
+            kinds.append(self.dot_in_place)
         if self.depth:
             kinds += [lambda: self.store(self.tile())] * 2
         self.pick(kinds)()

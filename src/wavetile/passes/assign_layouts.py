@@ -200,14 +200,9 @@ class _Planner(Graph):
         return encodings
 
     def access_layout(self, op: tt.Load | tt.Store) -> Layout | None:
-        """None for a scalar, a cheap load, and a store that a target may move into a matrix layout."""
+        """None for a scalar, and for a cheap load."""
         site = self.site_of.get(op)
-        if site is None:
-            return None
-        from_dot = isinstance(op, tt.Store) and op.value in self.maker
-        if from_dot and isinstance(self.home(op.operands[1]), Mfma | NvidiaMma):
-            return None
-        return self.plan[site].encoding.layout(site.shape)
+        return None if site is None else self.plan[site].encoding.layout(site.shape)
 
     def report(self) -> None:
         for value, taker in self.conflicts(self.plan):

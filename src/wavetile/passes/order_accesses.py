@@ -11,7 +11,7 @@ is left to the user's `tl.debug_barrier`, as in Triton.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from ..ir import Op, Value
@@ -19,6 +19,8 @@ from ..ir.dialects import gpu, scf, tt
 from ..ir.rewrite import blocks_in
 from ..layout import Layout
 from .tile_flow import Flow, follow
+
+_BY_LAYOUT = "wt.ordered_by_layout"  # marks an access that has no barrier, because its layout is the others'
 
 
 def order_accesses(function: tt.Func, flow: Flow, layout_of: Callable[[Any], Layout | None]) -> None:
@@ -29,10 +31,25 @@ def order_accesses(function: tt.Func, flow: Flow, layout_of: Callable[[Any], Lay
         if len(owners) > 1 or None in owners:
             repeats = flow.loops[accesses[0]] > flow.loops[pointers]
             waiting.update(accesses if repeats else accesses[1:])
-    if waiting:
-        for block in blocks_in(function):
-            before = ([gpu.Barrier(loc=op.loc), op] if op in waiting else [op] for op in block.ops)
-            block.ops = [op for ops in before for op in ops]
+        else:
+            for op in accesses:
+                op.attrs[_BY_LAYOUT] = True
+    _add_barriers(function, before=waiting)
+
+
+def free_layouts(function: tt.Func, accesses: Iterable[Op]) -> None:
+    """A later pass has to call this before it gives accesses other layouts."""
+    relying = {op for op in accesses if op.attrs.pop(_BY_LAYOUT, False)}
+    _add_barriers(function, before=relying, after=relying)
+
+
+def _add_barriers(function: tt.Func, before: Collection[Op], after: Collection[Op] = ()) -> None:
+    for block in blocks_in(function) if before or after else ():
+        old, block.ops = block.ops, []
+        for op in old:
+            block.ops += [gpu.Barrier(loc=op.loc), op] if op in before else [op]
+            if op in after:
+                block.ops.append(gpu.Barrier(loc=op.loc))
 
 
 def ordered_across_branches(function: tt.Func) -> set[Value]:
