@@ -50,7 +50,7 @@ class Dots(Writer):
         self.let(self.product(a, self.factor((*batch, k, n), types[0]), acc, types), shape, types[1])
 
     def dot_in_place(self):
-        """A dot takes or gives one of several accesses through the same pointers, and pulls its layout away."""
+        """Accesses through the same pointers, of which dots pull some toward layouts of their own."""
         (batch, m, n, k), types = self.dot_shape(), self.pick(DOTS[: -len(FP8)])
         shape, dtype = (*batch, m, n), self.pick(types)
         self.emit(f"{(at := self.name())} = y_{dtype} + {' + '.join(self.region(shape))}")
@@ -66,9 +66,8 @@ class Dots(Writer):
 
         def store_product():
             result = multiply(self.factor((*batch, m, k), types[0]), k)
-            self.emit(
-                f"tl.store({at}, {self.pick(['{}', 'tl.abs({})', '({} > 0)']).format(result)}.to(tl.{dtype}))"
-            )
+            value = self.pick([result, f"tl.abs({result})", f"({result} > 0)"])
+            self.emit(f"tl.store({at}, {value}.to(tl.{dtype}))")
 
         def store_other():
             self.emit(f"tl.store({at}, {self.operand(shape, dtype, whole=True)})")
