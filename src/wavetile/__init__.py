@@ -8,7 +8,7 @@ Importing it costs almost nothing: each name below is fetched from its home when
 
 from wavetile.base.lazy import lazy_attributes
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "CompilationError": "wavetile.base.errors:CompilationError",
