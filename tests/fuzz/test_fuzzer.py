@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tools.fuzz import arithmetic
 from tools.fuzz.cases import Case
 from tools.fuzz.check import check, evaluate, optional_passes
 from tools.fuzz.generate import generate
@@ -22,6 +23,11 @@ def saved(path):
 def test_a_random_kernel(seed):
     target = ("gfx942", "gfx950", "sm_90", "gfx942", "gfx950", "sm_80")[seed % 6]
     assert check(generate(seed, target, optional_passes(target))) is None
+
+
+@pytest.mark.parametrize(("seed", "target"), list(enumerate(["gfx942", "gfx950", "sm_90"] * 2)))
+def test_random_arithmetic(seed, target):
+    assert check(arithmetic.generate(seed, target)) is None
 
 
 @pytest.mark.parametrize("path", sorted(HERE.glob("*/*.txt")), ids=lambda path: path.stem)

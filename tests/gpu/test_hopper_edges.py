@@ -6,7 +6,8 @@ import torch
 import wavetile
 import wavetile.language as tl
 
-from ..nvidia.test_hopper import SHORT_BOUNDS, clamps, two_products
+from ..nvidia.test_hopper import two_products
+from ..nvidia.test_ptxas_bugs import SHORT_BOUNDS, clamps
 
 
 def integers(*shape, dtype=torch.float16):

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from wavetile.base.errors import OutOfResources
 
+from . import arithmetic
 from .cases import Case
 from .check import Failure, check, optional_passes
 from .generate import generate
@@ -30,6 +31,7 @@ def parse_arguments():
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no kernel after this long")
     parser.add_argument("--patience", type=float, default=300, help="seconds after which a kernel has hung")
+    parser.add_argument("--arithmetic", action="store_true", help="only integer expressions, on large values")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--target", action="append", help="may be repeated; by default gfx942 and gfx950")
     parser.add_argument("--cuda", action="store_true", help="run on the GPU, through PyTorch")
@@ -46,6 +48,8 @@ def case_for(job, arguments):
         return Case.from_text(job.read_text())
     targets = arguments.target or (["sm_90"] if arguments.cuda else ["gfx942", "gfx950"])
     target = targets[job % len(targets)]
+    if arguments.arithmetic:
+        return arithmetic.generate(job, target)
     return generate(job, target, optional_passes(target))
 
 
@@ -118,7 +122,8 @@ def main():
             break
         worker = next_to_finish(busy)
         job, (outcome, failure, case) = worker.job, worker.result(arguments)
-        if failure and (arguments.cuda or failure.kind in ("crash", "hang")):  # a fault spoils a CUDA context
+        spoilt = failure and arguments.cuda and failure.kind != "wrong values"  # a fault ends a CUDA context
+        if spoilt or (failure and failure.kind in ("crash", "hang")):
             worker.process.kill()
             worker = Worker(arguments)
         idle.append(worker)

@@ -1,9 +1,10 @@
 """A test case is one text file: a line of JSON that says how to launch, then the body of a kernel.
 
 Every kernel may use the same parameters, and gets those that it names. `x_float16` and its like point
-into the middle of small random numbers, so that offsets may be negative. `y_float16` is for results,
-and `z_float16` is the same memory under another name. Six numbers after such a name, as in
-`x_int8_0_40_100_144_8_32`, make it a tensor descriptor: its start, shape, row stride and block shape.
+into the middle of small random numbers, so that offsets may be negative; those at `w_int16` fill their
+type. `y_float16` is for results, and `z_float16` is the same memory under another name. Six numbers after
+such a name, as in `x_int8_0_40_100_144_8_32`, make it a tensor descriptor: its start, shape, row stride
+and block shape.
 """
 
 import functools
@@ -63,7 +64,7 @@ class Case:
     @property
     def parameters(self):
         words = set(re.findall(r"\w+", self.body))
-        return sorted(word for word in words if word in self.scalars or re.fullmatch(r"[xyz]_\w+", word))
+        return sorted(word for word in words if word in self.scalars or re.fullmatch(r"[wxyz]_\w+", word))
 
     @property
     def source(self):
@@ -80,9 +81,11 @@ class Case:
                 continue
             role, dtype, *numbers = name.split("_")
             start, *tensor = map(int, numbers or [0])
-            if role != "x" and dtype not in outputs:
+            if role not in _INPUTS and dtype not in outputs:
                 outputs[dtype] = allocate(np.ones(OUTPUT, getattr(model, dtype)))
-            storage, origin = (allocate(_inputs(dtype)), REACH) if role == "x" else (outputs[dtype], 0)
+            storage, origin = (
+                (allocate(_INPUTS[role](dtype)), REACH) if role in _INPUTS else (outputs[dtype], 0)
+            )
             values[name] = point(storage, origin + self.skew + start)
             if tensor:
                 values[name] = describe(values[name], tensor[:2], [tensor[2], 1], tensor[3:])
@@ -98,7 +101,30 @@ class Case:
         return scope | values | scalars, outputs
 
 
+def edge_values(dtype):
+    """Small numbers, and those around the limits of this type of integer and of the narrower ones."""
+    limits = np.iinfo(dtype)
+    around = [
+        sign * 2**bits + step
+        for bits in (7, 8, 15, 16, 24, 31, 32, 63, 64)
+        for sign in (1, -1)
+        for step in (-1, 0, 1)
+    ]
+    return [each for each in [*range(-3, 9), *around] if limits.min <= each <= limits.max]
+
+
 @functools.cache
-def _inputs(dtype):
+def _wide_numbers(dtype):
+    chance, limits = np.random.default_rng(len(dtype)), np.iinfo(dtype)
+    anywhere = chance.integers(limits.min, limits.max, 2 * REACH, dtype, endpoint=True)
+    edges = chance.choice(np.array(edge_values(dtype), dtype), 2 * REACH)
+    return np.where(chance.random(2 * REACH) < 0.5, anywhere, edges)
+
+
+@functools.cache
+def _small_numbers(dtype):
     numbers = np.random.default_rng(len(dtype)).integers(0 if dtype[0] == "u" else -4, 5, 2 * REACH)
     return numbers.astype(getattr(model, dtype))
+
+
+_INPUTS = {"w": _wide_numbers, "x": _small_numbers}

@@ -14,7 +14,7 @@ import ml_dtypes
 import numpy as np
 
 int1, int8, int16, int32, int64 = map(np.dtype, ("?", "i1", "i2", "i4", "i8"))
-uint8, uint16, uint32 = map(np.dtype, ("u1", "u2", "u4"))
+uint8, uint16, uint32, uint64 = map(np.dtype, ("u1", "u2", "u4", "u8"))
 float16, bfloat16, float32, float64 = map(np.dtype, ("f2", ml_dtypes.bfloat16, "f4", "f8"))
 float8e5, float8e4nv = map(np.dtype, (ml_dtypes.float8_e5m2, ml_dtypes.float8_e4m3fn))
 FLOATS = (float8e5, float8e4nv, float16, bfloat16, float32, float64)
@@ -48,7 +48,7 @@ def _summable(terms, magnitudes, dtype):
 
 
 def _wide(tile):
-    return tile.data.astype(float64 if tile.dtype in FLOATS else int64)
+    return tile.data.astype(float64 if tile.dtype in FLOATS else uint64 if tile.dtype == uint64 else int64)
 
 
 def _pair(x, y):
@@ -303,7 +303,7 @@ minimum, maximum = _binary(np.minimum), _binary(np.maximum)
 def umulhi(x, y):
     x, y = _pair(x, y)
     require(x.dtype.itemsize == 4 and x.dtype not in FLOATS, "a type other than a word")
-    low, high = (each.data.astype(uint32).astype(np.uint64) for each in (x, y))
+    low, high = (each.data.astype(uint32).astype(uint64) for each in (x, y))
     return Tile((low * high >> 32).astype(x.dtype))
 
 

@@ -24,15 +24,19 @@ from . import buffers, copies, exchanges, maths, matrix_cores, mfma, operands  #
 from .code_object import link
 from .convert_buffer_ops import convert_buffer_ops
 from .index_pointers import index_pointers
-from .lowering import IN_AGPRS, AmdLowering
+from .lowering import IN_AGPRS, NO_SDWA, AmdLowering
 
 TRIPLE = "amdgcn-amd-amdhsa"
 
 
 def llvm_job(llir: str, chip: str, binary: bool) -> codegen.Job:
     """Accumulators stay where vector instructions can reach them, unless the kernel says they do not fit."""
-    fit = int(f'"{IN_AGPRS}"=' not in llir)
-    options = f"-amdgpu-mfma-vgpr-form={fit}", f"-amdgpu-codegenprepare-break-large-phis={fit}"
+    fit, sdwa = (int(f'"{name}"=' not in llir) for name in (IN_AGPRS, NO_SDWA))
+    options = (
+        f"-amdgpu-mfma-vgpr-form={fit}",
+        f"-amdgpu-codegenprepare-break-large-phis={fit}",
+        f"-amdgpu-sdwa-peephole={sdwa}",
+    )
     return codegen.Job(llir, TRIPLE, chip, options=options, binary=binary)
 
 

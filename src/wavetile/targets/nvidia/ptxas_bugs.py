@@ -7,34 +7,60 @@ from __future__ import annotations
 
 import re
 
-_EXTREMUM = re.compile(r"\b(min|max)\.([su])16\s+(%\w+), (%\w+|-?\d+), (%\w+|-?\d+);")
+from ...base.intervals import wrap
+
+_SHORT = re.compile(r"(@!?[%\w]+\s+|)\b((?:min|max)\.[su]|(?:neg|abs|sub)\.s)16\s+([%\w]+)\s*,([^;\n]*);")
+_FUSES_WRONGLY = re.compile(r"\b(?:min\.s|max\.s|mul\.hi\.[su])32\s+([%\w]+)\s*,[^;\n]*;")
 _STORE = re.compile(r"((?:@!?%\w+\s+)?\bst\.[\w.:]+\.[bsu](8|16|32)\s+\[[^]]*\],\s*)(\{[^}]*\}|%\w+)([^;]*;)")
+_NUMBER = re.compile(r"-?(\d+|0[xX][\da-fA-F]+)")
 _REGISTER = re.compile(r"%(rs|r|rd)\d+\b")
 _REGISTER_BITS = {"rs": 16, "r": 32, "rd": 64}
 
 
 def avoid_bugs(ptx: str) -> str:
-    ptx = _EXTREMUM.sub(lambda found: _widened(*found.groups()), ptx)
+    ptx = _SHORT.sub(lambda found: _widened(*found.groups()), ptx)
+    ptx = _FUSES_WRONGLY.sub(_kept_apart, ptx)
     return _STORE.sub(_truncated_first, ptx)
 
 
-def _widened(name: str, sign: str, result: str, first: str, second: str) -> str:
-    """A 16-bit minimum or maximum, done in 32 bits.
+def _widened(guard: str, name: str, result: str, operands: str) -> str:
+    """A 16-bit instruction, done in 32 bits.
 
         max.s16 m, x, 3;  setp.eq.b16 p, m, 3;
 
     On Hopper these become one instruction, whose predicate says that it chose `x`: nearly `p`'s opposite.
+
+        neg.s16 n, x;  shr.s16 r, n, 8;
+
+    Where `x` is -32768, `shr` sees 32768. So it is after `abs`, or a `sub` from what proves to be zero.
     """
+    sign = name[-1]
 
     def extend(wide: str, operand: str) -> str:
-        if operand.startswith("%"):
+        if not _NUMBER.fullmatch(operand):
             return f"cvt.{sign}32.{sign}16 {wide}, {operand};"
-        number = int(operand)  # LLVM writes it as signed
-        return f"mov.b32 {wide}, {number if sign == 's' else number & 0xFFFF};"
+        number = int(operand, 0) & 0xFFFF
+        return f"mov.b32 {wide}, {wrap(number, 16) if sign == 's' else number};"
 
-    operands = f"{extend('%wide0', first)} {extend('%wide1', second)}"
-    choice = f"{name}.{sign}32 %wide0, %wide0, %wide1; cvt.u16.u32 {result}, %wide0;"
-    return f"{{ .reg .b32 %wide<2>; {operands} {choice} }}"
+    wides = {f"%wide{n}": operand.strip() for n, operand in enumerate(operands.split(","))}
+    steps = " ".join(extend(wide, operand) for wide, operand in wides.items())
+    work = f"{name}32 %wide0, {', '.join(wides)}; {guard}cvt.u16.u32 {result}, %wide0;"
+    return f"{{ .reg .b32 %wide<2>; {steps} {work} }}"
+
+
+def _kept_apart(instruction: re.Match[str]) -> str:
+    """An instruction that must not be fused with those that use its result.
+
+        neg.s32 n, y;  min.s32 m, x, n;  min.s32 r, m, z;
+
+    On Hopper the last two become one minimum of three, which reads `y` for `n`.
+
+        mul.hi.u32 h, x, y;  add.s32 a, z, h;  add.s32 b, a, h;  add.s32 r, b, h;
+
+    These become two multiply-adds, and one `h` is lost. Adding zero with saturation prevents both, and costs
+    nothing: ptxas removes it, but only after it has fused what it can.
+    """
+    return f"{instruction[0]} add.sat.s32 {instruction[1]}, {instruction[1]}, 0;"
 
 
 def _truncated_first(store: re.Match[str]) -> str:
