@@ -1,6 +1,5 @@
 """When each of Hopper's transformations applies, and when it must not. `tests/gpu` checks their results."""
 
-
 import ml_dtypes
 import numpy as np
 import pytest

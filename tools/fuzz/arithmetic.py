@@ -33,10 +33,14 @@ class _Expressions:
         """Each expression has only a few kinds of step, so that chains of one kind are common."""
         kinds = [self.negation, self.addition, self.product, self.bits, self.shift, self.extremum]
         kinds += [self.cast, self.choice, self.quotient, self.through_floats, self.reduction, self.loop]
-        kinds += [self.logic, self.moved_bytes, self.short_products]
+        kinds += [self.logic, self.moved_bytes, self.short_products, self.carry]
+        kinds += [self.narrow_product, self.narrow_quotient]
         self.kinds, self.made = self.chance.sample(kinds, self.pick([2, 3, 3, 4])), []
         value = self.value(dtype := self.pick(TYPES), depth=self.pick([2, 3, 3, 4]))
         self.lines.append(f"tl.store(y_{dtype} + {place * self.length} + at, {value})")
+
+    def odds(self, probability):
+        return self.chance.random() < probability
 
     def let(self, text):
         """Under a name, what the analyses claim of it gets checked."""
@@ -45,7 +49,7 @@ class _Expressions:
 
     def value(self, dtype, depth):
         earlier = [name for name, its_type in self.made if its_type == dtype]
-        if earlier and self.chance.random() < 0.15:
+        if earlier and self.odds(0.15):
             return self.pick(earlier)
         name = self.let(self.pick(self.kinds)(dtype, depth - 1) if depth > 0 else self.leaf(dtype))
         self.made.append((name, dtype))
@@ -58,7 +62,7 @@ class _Expressions:
 
     def pair(self, dtype, depth):
         first = self.value(dtype, depth)
-        if self.chance.random() < 0.35:
+        if self.odds(0.35):
             second = f"tl.full((), {self.pick(edge_values(dtype))}, tl.{dtype})"
         else:
             second = self.value(dtype, self.chance.randint(0, depth))
@@ -89,31 +93,61 @@ class _Expressions:
         return terms[-1]
 
     def moved_bytes(self, dtype, depth):
-        """As a byte permutation does."""
-        sources, places = self.pair(dtype, depth // 2), range(0, np.iinfo(dtype).bits, 8)
-        pieces = [
-            "({} >> {} & 127)",
-            "({} >> {}).to(tl.uint8)",
-            "({} >> {}).to(tl.uint8)",
-            "({} >> {}).to(tl.int8)",
+        """As a byte permutation does. The pieces may overlap, or be the sign of a narrower number."""
+        sources = [
+            self.narrow(each, dtype) if self.odds(0.3) else each for each in self.pair(dtype, depth // 2)
         ]
-        return " | ".join(
-            self.pick(pieces).format(self.pick(sources), self.pick(places)) + f".to(tl.{dtype}) << {place}"
-            for place in self.chance.sample(places, min(len(places), self.pick([2, 4, 4])))
-        )
+        places, pieces = range(0, np.iinfo(dtype).bits, 8), []
+        for place in self.chance.sample(places, min(len(places), self.pick([2, 3, 4, 4, 4]))):
+            short = self.pick(["uint8"] * 5 + ["int8", "uint16", "int16", dtype])
+            piece = f"({self.pick(sources)} >> {self.pick(places)}).to(tl.{short})"
+            pieces.append(f"({piece}.to(tl.{dtype}) << {place})")
+        return self.pick([" | ", " | ", " + ", " ^ "]).join(pieces)
 
     def short_products(self, dtype, depth):
         """As the instructions for dot products of bytes and of shorts do."""
-        bits = self.pick([8, 8, 16])
-        words = [(word, self.pick(["int", "uint"]) + str(bits)) for word in self.pair("int32", depth // 2)]
-        products = [
-            " * ".join(
-                f"({word} >> {self.pick([place] * 7 + [0])}).to(tl.{short}).to(tl.{dtype})"
-                for word, short in words
+        bits, words = self.pick([8, 8, 16]), self.pair("int32", depth // 2)
+        factors = [(self.pick(words), self.pick(["int", "uint"]) + str(bits)) for _ in range(2)]
+        terms = []
+        for place in self.chance.sample(range(0, 32, bits), self.chance.randint(1, 32 // bits)):
+            shifts = [self.pick([place] * 5 + [0, 32 - bits]) for _ in factors]
+            x, y = (
+                f"({word} >> {by}).to(tl.{short}).to(tl.{dtype})"
+                for (word, short), by in zip(factors, shifts, strict=True)
             )
-            for place in self.chance.sample(range(0, 32, bits), self.chance.randint(2, 32 // bits))
-        ]
-        return " + ".join([*products, self.value(dtype, 0)])
+            terms.append(self.let(f"{x} * {y}"))
+        terms.append(self.pick([self.value(dtype, 0), f"({terms[0]} & 1)", f"({x} & {y})", x]))
+        return " + ".join(self.chance.sample(terms, len(terms)))
+
+    def narrow(self, value, dtype):
+        """A number that is known to have few bits, for which there are quicker products and quotients."""
+        bits = np.iinfo(dtype).bits
+        spare = bits - min(bits, self.pick([8, 16, 22, 23, 24, 24, 25, 32]))
+        return self.let(
+            self.pick(
+                [
+                    f"{value} >> {spare}",
+                    f"{value} << {spare} >> {spare}",
+                    f"{value} & {np.iinfo(dtype).max >> spare}",
+                ]
+            )
+        )
+
+    def narrow_product(self, dtype, depth):
+        product = self.let(" * ".join(self.narrow(each, dtype) for each in self.pair(dtype, depth)))
+        joined = f"({product} << {np.iinfo(dtype).bits // 2} | 127)"
+        return f"{product} + {self.pick([joined, self.value(dtype, 0)])}"
+
+    def narrow_quotient(self, dtype, depth):
+        x, y = (self.narrow(each, dtype) for each in self.pair(dtype, depth))
+        return f"{x} {self.pick(['//', '%'])} ({self.pick([x, y, y])} >> 2 << 2 | 2)"
+
+    def carry(self, dtype, depth):
+        """As a sum of numbers of several words does."""
+        (x, y), sign = self.pair(dtype, depth // 2), self.pick("+-")
+        total = self.let(f"{x} {sign} {y}")
+        carried = self.let(f"{total} {sign} ({' < '.join(self.pair(dtype, 0))}).to(tl.{dtype})")
+        return f"{self.value(dtype, 0)} {sign} ({carried} < {self.pick([total, x])}).to(tl.{dtype})"
 
     def shift(self, dtype, depth):
         bits = np.iinfo(dtype).bits
@@ -132,17 +166,17 @@ class _Expressions:
     def choice(self, dtype, depth):
         compared = self.pair(its_type := self.pick([dtype, dtype, self.pick(TYPES)]), depth)
         test = self.pick([" < ", " <= ", " > ", " >= ", " == ", " != "]).join(compared)
-        if self.chance.random() < 0.25:
+        if self.odds(0.25):
             other = self.pick([" < ", " >= ", " != "]).join(self.pair(self.pick(TYPES), 0))
             test = f"({test}) {self.pick('&|^')} {self.pick(['', '~'])}({other})"
-        if self.chance.random() < 0.3:
+        if self.odds(0.3):
             return f"({test}).to(tl.{dtype})"
-        same = its_type == dtype and self.chance.random() < 0.4
+        same = its_type == dtype and self.odds(0.4)
         return "tl.where({}, {}, {})".format(test, *(compared if same else self.pair(dtype, depth // 2)))
 
     def quotient(self, dtype, depth):
         divisor = self.pick([each for each in edge_values(dtype) if each not in (0, -1)])
-        if self.chance.random() < 0.3:
+        if self.odds(0.3):
             divisor = f"({self.value(dtype, depth)} >> 2 << 2 | 2)"
         return f"{self.value(dtype, depth)} {self.pick(['//', '%'])} {divisor}"
 

@@ -24,7 +24,8 @@ from . import buffers, copies, exchanges, maths, matrix_cores, mfma, operands  #
 from .code_object import link
 from .convert_buffer_ops import convert_buffer_ops
 from .index_pointers import index_pointers
-from .lowering import IN_AGPRS, NO_SDWA, AmdLowering
+from .llvm_bugs import NO_SDWA
+from .lowering import IN_AGPRS, AmdLowering
 
 TRIPLE = "amdgcn-amd-amdhsa"
 

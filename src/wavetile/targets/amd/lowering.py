@@ -9,13 +9,14 @@ from ...base.context import Context
 from ...ir import Module, Op, Value
 from ...ir.dialects import amdg, arith, llvm, math, scf, tt, ttg
 from ...ir.rewrite import has_effects
-from ...ir.types import Address, Int, Struct, Tile, Type, bf16, byte_size, f16, f32, i1, i8, i16, i32
+from ...ir.types import Address, Int, Struct, Tile, Type, bf16, byte_size, f16, f32, i1, i32
 from ...layout import Access
 from ...lower.builder import number
 from ...lower.context import Lowering, RuleTable
 from ...lower.shared import Buffer
 from ...passes.buffers import OFFSET
 from . import lanes, waits
+from .llvm_bugs import turn_off_patterns
 from .offsets import THREAD_ID, Splitter
 from .operands import read_transposed
 from .words import AmdCode
@@ -26,11 +27,8 @@ SCOPES = {"cta": "workgroup", "gpu": "agent", "sys": ""}
 _ORDERINGS = {"relaxed": "monotonic", "acquire": "acquire", "release": "release", "acq_rel": "acq_rel"}
 _ATOMIC_KINDS = {"exch": "xchg"}  # the others have the same name in LLVM
 
-# Attributes of the kernel, which choose LLVM's options.
-IN_AGPRS, NO_SDWA = "wavetile-accumulators-in-agprs", "wavetile-no-sdwa"
-
+IN_AGPRS = "wavetile-accumulators-in-agprs"  # an attribute of the kernel
 _FIRST_LANE = "llvm.amdgcn.readfirstlane"
-_SPREAD_SIGNS = llvm.CASTS["sext"], llvm.BINARY["ashr"], llvm.BINARY["sdiv"], llvm.BINARY["srem"]
 
 _SIMDS, _MOST_WAVES = 4, 8  # in a compute unit, and on each SIMD
 
@@ -236,18 +234,9 @@ class AmdLowering(Lowering):
             kernel.attrs["amdgpu-waves-per-eu"] = f"{least},{max(least, most)}"
         if self.needs_agprs:
             kernel.attrs[IN_AGPRS] = ""
-        if any(map(_spreads_a_short_sign, kernel.walk())):
-            kernel.attrs[NO_SDWA] = ""
+        turn_off_patterns(kernel)
         for attrs in kernel.arg_attrs:
             attrs["inreg"] = True  # preloaded into scalar registers, as far as those go
-
-
-def _spreads_a_short_sign(op: Op) -> bool:
-    """Whether LLVM may make `v_ashrrev_i16` of it, which clears the high half of its register.
-
-    LLVM 22 folds a shift by 8 into its user as an SDWA operand, whose sign fills all 32 bits.
-    """
-    return isinstance(op, _SPREAD_SIGNS) and op.operands[0].type.scalar in (i8, i16)
 
 
 def _atomic_kind(op: tt.AtomicRMW, type: Type) -> str:

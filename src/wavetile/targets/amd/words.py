@@ -11,12 +11,12 @@ from ...ir import Value
 from ...ir.dialects import llvm
 from ...ir.types import Vector, i8, i32
 from ...lower.builder import number
-from ...lower.integers import Arithmetic
+from .llvm_bugs import Fenced
 
 _BYTES = Vector(4, i8)
 
 
-class AmdCode(Arithmetic):
+class AmdCode(Fenced):
     def permute(self, low: Value, high: Value, sources: Sequence[int]) -> Value:
         """A word of the bytes that `sources` name: 0 to 3 are those of `low`, and 4 to 7 of `high`."""
         selector = sum(source << 8 * i for i, source in enumerate(sources))
@@ -26,7 +26,7 @@ class AmdCode(Arithmetic):
         if not self.fold or values[0].type is not i8 or len(values) < 4:
             return super().to_words(values)
         fours = [values[i : i + 4] for i in range(0, len(values), 4)]
-        return [self._gathered(four) or Arithmetic.to_words(self, four)[0] for four in fours]
+        return [self._gathered(four) or Fenced.to_words(self, four)[0] for four in fours]
 
     def _gathered(self, four: Sequence[Value]) -> Value | None:
         if not all(
