@@ -24,7 +24,7 @@ from . import buffers, copies, exchanges, maths, matrix_cores, mfma, operands  #
 from .code_object import link
 from .convert_buffer_ops import convert_buffer_ops
 from .index_pointers import index_pointers
-from .llvm_bugs import NO_SDWA
+from .llvm_bugs import NO_SDWA, NO_SINKING
 from .lowering import IN_AGPRS, AmdLowering
 
 TRIPLE = "amdgcn-amd-amdhsa"
@@ -32,11 +32,12 @@ TRIPLE = "amdgcn-amd-amdhsa"
 
 def llvm_job(llir: str, chip: str, binary: bool) -> codegen.Job:
     """Accumulators stay where vector instructions can reach them, unless the kernel says they do not fit."""
-    fit, sdwa = (int(f'"{name}"=' not in llir) for name in (IN_AGPRS, NO_SDWA))
+    fit, sdwa, sink = (int(f'"{name}"=' not in llir) for name in (IN_AGPRS, NO_SDWA, NO_SINKING))
     options = (
         f"-amdgpu-mfma-vgpr-form={fit}",
         f"-amdgpu-codegenprepare-break-large-phis={fit}",
         f"-amdgpu-sdwa-peephole={sdwa}",
+        f"-disable-machine-sink={1 - sink}",
     )
     return codegen.Job(llir, TRIPLE, chip, options=options, binary=binary)
 

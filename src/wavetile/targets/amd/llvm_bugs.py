@@ -1,4 +1,4 @@
-"""Keeps a kernel away from what LLVM 22's AMD back end gets wrong in integer arithmetic.
+"""Keeps a kernel away from what LLVM 22's AMD back end gets wrong, mostly in integer arithmetic.
 
 Each bug is in a pattern of a few instructions. Where one might match, we turn the pattern off for the
 kernel, or hide an operand behind a fence, which costs at most a copy.
@@ -12,12 +12,13 @@ from itertools import count
 from typing import Any
 
 from ...ir import Op, Value
-from ...ir.dialects import llvm
+from ...ir.dialects import llvm, scf
 from ...ir.types import i1, i8, i16, i32, i64
 from ...lower.builder import number
 from ...lower.integers import Arithmetic
 
-NO_SDWA = "wavetile-no-sdwa"  # an attribute of the kernel, which chooses one of LLVM's options
+# Attributes of the kernel, which choose LLVM's options.
+NO_SDWA, NO_SINKING = "wavetile-no-sdwa", "wavetile-no-sinking"
 
 _SPREAD_SIGNS = "sext", "ashr", "sdiv", "srem"
 _LOGIC = "and", "or", "xor", "zext", "trunc"  # these casts may become masks
@@ -26,7 +27,11 @@ _WORD = (1 << 32) - 1
 
 
 def turn_off_patterns(kernel: llvm.Func) -> None:
-    ops = [op for op in kernel.walk() if isinstance(op, llvm.Binary | llvm.Cast)]
+    everything = list(kernel.walk())
+    # An MFMA needs all lanes, but LLVM would move one with scales into a branch that only some take.
+    if any(map(_is_scaled_mfma, everything)) and any(isinstance(op, scf.If) for op in everything):
+        kernel.attrs[NO_SINKING] = ""
+    ops = [op for op in everything if isinstance(op, llvm.Binary | llvm.Cast)]
     # A 16-bit shift by 8 clears the high half of its register. Folded into an SDWA operand, it fills it.
     if any(op.opcode in _SPREAD_SIGNS and op.operands[0].type.scalar in (i8, i16) for op in ops):
         kernel.attrs[NO_SDWA] = ""
@@ -34,6 +39,10 @@ def turn_off_patterns(kernel: llvm.Func) -> None:
     if _meets_itself([op for op in ops if op.opcode in _LOGIC and op.result.type.scalar is not i1]):
         features += ",-bitop3-insts"
     kernel.attrs["target-features"] = features
+
+
+def _is_scaled_mfma(op: Op) -> bool:
+    return isinstance(op, llvm.Call) and ".mfma.scale." in op.intrinsic and number(op.args[-1]) != 0
 
 
 def _meets_itself(logic: Sequence[Op]) -> bool:
