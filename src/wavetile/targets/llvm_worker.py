@@ -21,6 +21,7 @@ OPTIONS = (
     "-amdgpu-enable-uniform-intrinsic-combine=0",  # it drops hints that keep values scalar
     "-enable-ipra=0",  # there are no calls to allocate registers across
     "-disable-auto-upgrade-debug-info",  # it would verify the module a second time
+    "-disable-machine-sink=0",  # every target reads it, and an earlier job may have set it
 )
 
 
@@ -36,13 +37,11 @@ def serve(jobs: BufferedReader, answers: BufferedWriter) -> None:
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    for option in OPTIONS:
-        llvm.set_option("", option)
     in_force = None
     while jobs.peek(1):
         text, triple, cpu, features, options, binary = pickle.load(jobs)
         if options != in_force:
-            for option in options:
+            for option in (*OPTIONS, *options):
                 llvm.set_option("", option)
             in_force = options
         machine = machine_for(triple, cpu, features)

@@ -91,6 +91,5 @@ class Nvidia(Backend):
         return to_llvm(kernel, TRIPLE)
 
     def machine_code(self, llir: str, stages: Sequence[str]) -> dict[str, str | bytes]:
-        options = ("-disable-machine-sink=0",)  # a kernel for AMD may have set it
-        (ptx,) = codegen.generate([codegen.Job(llir, TRIPLE, self.cpu, PTX_VERSION, options)])
+        (ptx,) = codegen.generate([codegen.Job(llir, TRIPLE, self.cpu, PTX_VERSION)])
         return {"ptx": avoid_bugs(ptx.decode())}
