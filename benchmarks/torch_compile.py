@@ -66,10 +66,10 @@ def share_the_card(folder):
 
 
 def outcome(function, inputs, leaves):
-    result = step(function, inputs).float()
-    gradients = [leaf.grad.flatten().float() for leaf in leaves if leaf.grad is not None]
     for leaf in leaves:
         leaf.grad = None
+    result = step(function, inputs).float()
+    gradients = [leaf.grad.flatten().float() for leaf in leaves if leaf.grad is not None]
     return [result, torch.cat(gradients)] if gradients else [result]
 
 
