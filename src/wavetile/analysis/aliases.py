@@ -2,7 +2,8 @@
 
 A pointer stays inside the storage of the argument that it comes from, unless it is moved by the distance to
 another tensor, as in `x + delta`. Whether an integer is such a distance, and whether two storages overlap,
-only a launch can say: `pairs_to_ask` lists what it should compare, and `unwritten` uses the answer.
+only a launch can say: `pairs_to_ask` lists what it should compare, and `unwritten` uses the answer. Of an
+integer that was loaded it can say nothing, so that may lead anywhere.
 Arguments are numbered as the launch passes them.
 """
 
@@ -32,7 +33,7 @@ def orders_every_load(op: Op, facts: Facts) -> bool:
     only_writes = op.writes == "global" and (
         getattr(op, "sem", "relaxed") == "relaxed" or not _listens(facts)
     )
-    return orders_loads(op) and not (only_writes and storages_reached(op, facts))
+    return orders_loads(op) and not (only_writes and storages_reached(op, facts, by_index=True))
 
 
 def _listens(facts: Facts) -> bool:
@@ -71,15 +72,29 @@ def _made_from(address: Value, facts: Facts) -> list[Value]:
     return list(dict.fromkeys(sources or ()))
 
 
-def storages_reached(access: Any, facts: Facts) -> set[int] | None:
-    """Those arguments, unless a loaded scalar may have moved the address to another tensor.
+def storages_reached(access: Any, facts: Facts, by_index: bool = False) -> set[int] | None:
+    """Those arguments, unless something loaded may have moved the address to another tensor.
 
-    A table of distances has to be wide enough for any, and an index into a tensor's rows is scaled.
+    With `by_index`, only a 64-bit scalar may, that is neither scaled nor a loop's step: the rest are indices.
     """
-    once = [op for op in _moves(access, facts) if op.result not in facts.sources.get(op.ptr, ())]  # no step
-    terms = _summands(once, facts, scaled=False)
-    is_moved = any(value.op and value.op.is_load and value.type is i64 for value in terms)
+    if by_index:
+        once = [op for op in _moves(access, facts) if op.result not in facts.sources.get(op.ptr, ())]
+        terms = {value for value in _summands(once, facts, scaled=False) if value.type is i64}
+    else:
+        parts = [getattr(access, name) for name in ("ptr", "offsets") if hasattr(access, name)]
+        terms = _inputs([*access.indices] if isinstance(access, wt.RowLoad) else parts, facts)
+    is_moved = any(value.op and (value.op.reads or value.op.writes) for value in terms)
     return None if is_moved else arguments_behind(access, facts)
+
+
+def _inputs(values: list[Value], facts: Facts) -> set[Value]:
+    """These, and all that they are computed from."""
+    found = set[Value]()
+    while values:
+        if (value := values.pop()) not in found:
+            found.add(value)
+            values += facts.sources.get(value) or (value.op.operands if value.op else ())
+    return found
 
 
 def possible_distances(facts: Facts) -> set[Pair]:
@@ -111,7 +126,7 @@ def _summands(moves: list[tt.AddPtr], facts: Facts, scaled: bool) -> set[Value]:
         match op := value.op:
             case tt.View() | arith.Cast() | arith.AddI() | arith.SubI():
                 pending += op.operands
-            case arith.MulI() if scaled:
+            case arith.MulI() | arith.ShLI() | arith.AndI() if scaled:
                 pending += op.operands
             case arith.DivSI() | arith.ShRSI() if constant_of(op.rhs) in range(1, 9):
                 pending.append(op.lhs)  # a distance in bytes
@@ -131,30 +146,39 @@ def _made_integers(value: Value) -> set[Value]:
     return {each.op.src for each in pending if isinstance(each.op, tt.PtrToInt)}
 
 
-def _needed_apart(loop: scf.For, facts: Facts) -> dict[Op, set[Pair]]:
-    """The loads that may pass all the loop's writes, each with the storages that must then be apart."""
+def _needed_apart(loop: scf.For, facts: Facts, has_stages: bool) -> dict[Op, set[Pair]]:
+    """The loads that may pass all the loop's writes, each with the storages that must then be apart.
+
+    To give a loop stages is to ask that its dots' operands be loaded early: Triton does so whatever the loop
+    writes. So for those, a loaded index is no reason not to.
+    """
     writes = [op for op in loop.body.walk() if orders_loads(op)]
     loads = [op for op in loop.body.walk() if op.is_load]
     if not writes:
         return {load: set() for load in loads}
     if any(orders_every_load(op, facts) for op in writes):
         return {}
-    written = {argument for op in writes for argument in storages_reached(op, facts) or ()}
+    written = {argument for op in writes for argument in arguments_behind(op, facts) or ()}
+    scatters = not all(storages_reached(op, facts) for op in writes)
+    dots = [op for op in loop.body.ops if has_stages and isinstance(op, tt.Dot | tt.DotScaled)]
+    asked = _inputs([operand for dot in dots for operand in dot.operands], facts)
     return {
         load: {(min(pair), max(pair)) for pair in product(read, written)}
         for load in loads
-        if (read := storages_reached(load, facts)) and read.isdisjoint(written)
+        if load.result in asked or not scatters
+        if (read := storages_reached(load, facts, load.result in asked)) and read.isdisjoint(written)
     }
 
 
 def pairs_to_ask(loop: scf.For, facts: Facts, of_scalars: bool = False) -> set[Pair]:
-    needed = _needed_apart(loop, facts)
+    needed = _needed_apart(loop, facts, has_stages=True)
     if of_scalars:
         return {pair for load, pairs in needed.items() if not load.result.type.shape for pair in pairs}
     has_tile = any(load.result.type.shape for load in needed)
     return {pair for pairs in needed.values() for pair in pairs} if has_tile else set()
 
 
-def unwritten(loop: scf.For, facts: Facts, apart: Collection[Pair]) -> set[Op]:
+def unwritten(loop: scf.For, facts: Facts, apart: Collection[Pair], has_stages: bool = False) -> set[Op]:
     """The loads inside `loop` that may pass everything in it, given that these storages are `apart`."""
-    return {load for load, pairs in _needed_apart(loop, facts).items() if all(p in apart for p in pairs)}
+    needed = _needed_apart(loop, facts, has_stages)
+    return {load for load, pairs in needed.items() if all(pair in apart for pair in pairs)}

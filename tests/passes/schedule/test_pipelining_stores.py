@@ -116,11 +116,15 @@ def test_descriptors_stand_for_their_storages():
     assert "may share a storage" in notes(squares.compile(source, source, 3))
 
 
-@pytest.mark.parametrize("how", ["added", "loaded", "scaled", "chosen", "stepped"])
+LOADED = ["", " and scaled", " by each lane", " and reduced", " by an atomic", " for the stores"]
+
+
+@pytest.mark.parametrize("how", ["added", "scaled", "chosen", "stepped", *(f"loaded{way}" for way in LOADED)])
 def test_a_pointer_that_is_moved_to_another_tensor_sees_what_the_loop_writes_there(how):
-    x, y = np.zeros((42, 256), np.int32), np.zeros((41, 256), np.int32)
+    memory = memoryview(bytearray(83 * 1024))  # two storages, near enough for a distance of 32 bits
+    x, y = (np.frombuffer(part, np.int32).reshape(-1, 256) for part in (memory[:43008], memory[43008:]))
     distance = (y.ctypes.data - x.ctypes.data) // 4
-    count_up[(1,)](x, y, np.int64([4 * distance]) if how == "loaded" else distance, 40, how, num_warps=1)
+    count_up[(1,)](x, y, np.int64([4 * distance]) if "loaded" in how else distance, 40, how, num_warps=1)
     assert (y == np.arange(41)[:, None]).all()
 
 

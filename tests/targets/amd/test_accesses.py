@@ -165,15 +165,15 @@ def test_a_tile_is_loaded_again_only_after_a_store(writes):
 @pytest.mark.parametrize("overlaps", [False, True])
 def test_a_scalar_load_uses_the_scalar_cache_unless_a_store_can_reach_it(overlaps):
     @wavetile.jit
-    def chase(table, other, x, out, steps):
-        at = 0
-        for _ in range(steps):
-            at = tl.load(table + at) + tl.max(tl.load(x + at * 256 + tl.arange(0, 256)))
-            tl.store(other + at, 0)
-        tl.store(out, at)
+    def last_entry(table, other, x, out, steps):
+        entry = 0
+        for at in range(steps):
+            entry = tl.load(table + at) + tl.max(tl.load(x + at * 256 + tl.arange(0, 256)))
+            tl.store(other + at + 1, 0)
+        tl.store(out, entry)
 
     table, x, out = np.arange(1, 9, dtype=np.int32), np.zeros(2048, np.int32), np.empty(1, np.int32)
-    compiled = chase[(1,)](table, table if overlaps else table.copy(), x, out, 2, binding_hints=True)
+    compiled = last_entry[(1,)](table, table if overlaps else table.copy(), x, out, 2, binding_hints=True)
     assert out[0] == (0 if overlaps else 2)
     assert ("global_load_dword " in compiled.asm["amdgcn"]) == overlaps
 

@@ -23,6 +23,12 @@ def has_dots(loop: scf.For) -> bool:
     return any(isinstance(op, tt.Dot | tt.DotScaled) for op in loop.body.ops)
 
 
+def stages_of(loop: Op, context: Context) -> int:
+    """The stages that were asked for."""
+    asked = loop.attrs.get("tt.num_stages", context.options.num_stages)
+    return context.chip.default_stages if asked is None else asked
+
+
 def has_rotated_loads(loop: scf.For) -> bool:
     return any(isinstance(op, wt.RotatedLoad) for op in loop.body.ops)
 
@@ -80,7 +86,7 @@ class Loads:
 
     def __init__(self, loop: scf.For, facts: Facts, context: Context) -> None:
         self.loop, self.facts = loop, facts
-        unreached = unwritten(loop, facts, context.apart)
+        unreached = unwritten(loop, facts, context.apart, stages_of(loop, context) > 1)
         loads = [op for op in loop.body.ops if alternatives(op)]
         if context.options.binding_hints:
             loads = [op for op in loads if op.is_load and op.result.type.shape]

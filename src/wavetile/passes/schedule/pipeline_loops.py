@@ -23,8 +23,8 @@ from wavetile.ir.rewrite import blocks_in, replace_uses
 from wavetile.passes.context import Context
 
 from .address_slice import AddressSlice, Mapping, carry, free_values, lead
-from .loads import fills_zeros, has_dots, has_rotated_loads, reissue
-from .plan import Planner, is_candidate, stages_of
+from .loads import fills_zeros, has_dots, has_rotated_loads, reissue, stages_of
+from .plan import Planner, is_candidate
 from .rings import fill_rings
 from .schedule import Schedule, Way
 

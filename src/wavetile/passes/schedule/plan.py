@@ -32,7 +32,7 @@ from wavetile.layout import SharedLayout, SharedLinear, gf2
 from wavetile.passes.context import Context
 
 from .address_slice import AddressSlice, free_values, thread_bytes
-from .loads import Loads, alternatives, fills_zeros, has_dots, has_rotated_loads
+from .loads import Loads, alternatives, fills_zeros, has_dots, has_rotated_loads, stages_of
 from .schedule import Refill, Schedule, Stage, Way
 
 LATENCY = 1600  # cycles, while the memory is busy
@@ -45,12 +45,6 @@ RESIDENT_WARPS = 20  # that deeper rings must leave room for, in a unit
 MOST_PREFETCHES = 16  # instructions of one thread, for one load
 PLAIN_REGISTERS = 48  # for the next loads of a loop without dots; more would cost it resident warps
 PERSISTENT_STAGES = 4  # a block that loops over tiles has its unit to itself, so none hides its waits
-
-
-def stages_of(loop: Op, context: Context) -> int:
-    """The stages that were asked for."""
-    asked = loop.attrs.get("tt.num_stages", context.options.num_stages)
-    return context.chip.default_stages if asked is None else asked
 
 
 def is_asked_for(loop: scf.For) -> bool:
