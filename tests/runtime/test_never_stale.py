@@ -68,6 +68,11 @@ WAYS = {
                         "f()", "os.set_inheritable(r, True)"),
     "view": ("d = {0: 2}; v = d.values()", "sum(v)", "d[0] = 3"),
     "environ": ("", "int(os.environ.get('A_SCALE', 2))", "os.environ['A_SCALE'] = '3'"),
+    "name in tl": ("tl.chosen = tl.minimum", "tl.chosen(2, 3)", "tl.chosen = tl.maximum"),
+    "name in tl, with an object": ("o = types.SimpleNamespace(n=2); tl.math.chosen = tl.minimum",
+                                   "tl.math.chosen(o.n, 3)", "tl.math.chosen = tl.maximum"),
+    "helper in tl": ("tl.chosen = lambda: V", "tl.chosen()", "V = 3"),
+    "helper's name in tl": ("tl.chosen = 2\ndef f(): return tl.chosen", "f()", "tl.chosen = 3"),
     "helper that calls tl": ("d = {0: 2}\ndef f(p): return tl.load(p) * 0 + d[0]", "f(out)", "d[0] = 3"),
     "constexpr_function": ("@wavetile.constexpr_function\ndef f(): return V", "f()", "V = 3"),
     "aggregate": (AGGREGATE + "self.x = x + V", "A(tl.program_id(0)).x", "V = 3"),
@@ -84,6 +89,8 @@ def stored(names):
 @pytest.mark.parametrize("way", WAYS)
 def test_a_change_is_seen(way, monkeypatch):
     monkeypatch.setenv("A_SCALE", "2")
+    for module in (tl, tl.math):
+        monkeypatch.setattr(module, "chosen", None, raising=False)
     setup, value, change = WAYS[way]
     text = PROGRAM.format(setup=setup, value=value)
     names = as_in_a_notebook(text)

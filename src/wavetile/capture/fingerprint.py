@@ -16,7 +16,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from wavetile.support.errors import is_library
-from wavetile.support.reads import PLAIN, Read
+from wavetile.support.reads import PLAIN, Read, WatchedModule
 
 from .source import NO_DEFAULT, KernelSource, still_builtin
 
@@ -58,8 +58,8 @@ class Description:
         self._functions: list[Any] = []
         self._attributes: set[str] = set()
         self.digest = hashlib.sha256(ascii(self._describe(values)).encode()).hexdigest()
-        # Anything may have been hung on a function; and the runtime knows the settings and the card.
-        if self._attributes & {"knobs", "runtime"}.union(*map(vars, self._functions)):
+        # Anything may have been hung on a function or on `tl`; and the runtime knows settings and the card.
+        if self._attributes & {"knobs", "runtime"}.union(WatchedModule.patched, *map(vars, self._functions)):
             self.is_plain = False
 
     def _describe(self, value: Any) -> str:
@@ -106,7 +106,7 @@ class Description:
 
     def _follow(self, read: Read, attributes: list[str]) -> str:
         """Describe what `module.a.b` leads to."""
-        if type(module := read.value) is not ModuleType or not attributes:
+        if type(module := read.value) not in (ModuleType, WatchedModule) or not attributes:
             return self._read(read)
         name, *rest = attributes
         if not is_ours(module) or ".runtime" in module.__name__:

@@ -48,7 +48,7 @@ _MISSING = object()
 
 def watch(read: Read) -> Any:
     """The value that was read, as a kernel sees it."""
-    if not (isinstance(read.value, ModuleType) and is_ours(read.value)):  # nobody assigns to `tl`
+    if not (isinstance(read.value, ModuleType) and is_ours(read.value)):  # see `WatchedModule`
         builder().reads.append(read)
     return seen(read.value)
 

@@ -13,6 +13,7 @@ from __future__ import annotations
 from builtins import slice, tuple
 
 from wavetile.support.lazy import lazy_attributes
+from wavetile.support.reads import watch_module
 
 from .compile_time import PropagateNan, const, constexpr, constexpr_function, constexpr_type, must_use_result
 from .dtypes import (
@@ -91,3 +92,6 @@ __all__ += _LAZY
 
 def __dir__() -> list[str]:
     return list(__all__)
+
+
+watch_module(__name__)

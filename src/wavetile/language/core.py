@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from wavetile import language
+from wavetile.support.reads import watch_module
 
 from .aggregates import aggregate as _aggregate
 from .compile_time import constexpr
@@ -33,3 +34,6 @@ def __getattr__(name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)
     return getattr(language, name)
+
+
+watch_module(__name__)

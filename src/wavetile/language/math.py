@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from wavetile.support.reads import watch_module
+
 from .building import builder
 from .dtypes import float32
 from .functions import exponential, native
@@ -42,3 +44,6 @@ def __getattr__(name: str) -> Any:
     if name not in libdevice.FUNCTIONS:
         raise AttributeError(f"tl.math has no function `{name}`")
     return libdevice.FUNCTIONS[name]
+
+
+watch_module(__name__)

@@ -8,6 +8,7 @@ from typing import Any
 
 from wavetile.ir.dialects import tt
 from wavetile.support.errors import CompilationError
+from wavetile.support.reads import watch_module
 
 from . import core, math, reductions
 from .arithmetic import maximum, minimum
@@ -74,3 +75,6 @@ def _log2(i: int) -> int:
 
 
 __getattr__ = core.__getattr__
+
+
+watch_module(__name__)

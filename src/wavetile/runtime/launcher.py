@@ -16,7 +16,7 @@ from wavetile.abi.signature import Argument, Constant, Group
 from wavetile.hardware import AMD_TARGETS, NVIDIA_TARGETS
 from wavetile.support import settings
 from wavetile.support.locks import COMPILING
-from wavetile.support.reads import PLAIN, Read, distinct, exact
+from wavetile.support.reads import PLAIN, Read, WatchedModule, distinct, exact
 
 from . import devices, hooks, knobs
 from .call import binder
@@ -104,7 +104,7 @@ class Launcher:
         key = tuple(map(_key, arguments)), options, target
         if (variants := self._variants.get(key)) is None:
             with COMPILING:
-                reads = setting_reads()
+                reads = [*setting_reads(), Read.now(getattr, WatchedModule, "patches")]
                 recipe = self.source.recipe(arguments, options, target, reads)
                 relauncher = functools.partial(Relauncher, self.source, arguments, options, target)
                 compiling = functools.partial(hooks.compiling, self.source, arguments, options)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import numbers
+import sys
 from collections.abc import Callable, Hashable, Iterable
-from types import SimpleNamespace
-from typing import Any, Generic
+from types import ModuleType, SimpleNamespace
+from typing import Any, ClassVar, Generic
 
 PLAIN = frozenset({int, bool, str, type(None)})  # types whose equal values mean the same
 
@@ -28,6 +29,23 @@ class Read:
             return now is self.value or exact((now,)) == exact((self.value,))
         except Exception:  # compiling again will report it, at the kernel's line
             return False
+
+
+class WatchedModule(ModuleType):
+    """`tl` and its parts, which libraries patch. A launch checks one count, and not each name used."""
+
+    patches = 0
+    patched: ClassVar[set[str]] = set()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not (isinstance(value, ModuleType) and value.__name__.endswith(f".{name}")):  # as an import does
+            WatchedModule.patches += 1
+            WatchedModule.patched.add(name)
+        super().__setattr__(name, value)
+
+
+def watch_module(name: str) -> None:
+    sys.modules[name].__class__ = WatchedModule
 
 
 def distinct(reads: Iterable[Read]) -> list[Read]:

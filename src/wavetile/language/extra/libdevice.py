@@ -13,6 +13,7 @@ from wavetile.language.casts import reinterpret, to_tensor
 from wavetile.language.functions import bessel, error, exact, exponential, gamma, native, trigonometric
 from wavetile.language.values import tensor
 from wavetile.support.errors import CompilationError
+from wavetile.support.reads import watch_module
 
 Function = Callable[..., tensor]
 
@@ -150,3 +151,6 @@ def __getattr__(name: str) -> Function:
         raise CompilationError(f"libdevice.{name} is not supported")
 
     return refuse
+
+
+watch_module(__name__)

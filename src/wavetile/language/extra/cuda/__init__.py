@@ -8,6 +8,7 @@ from wavetile.language.dtypes import int32, int64
 from wavetile.language.extra import libdevice
 from wavetile.language.target_info import current_target
 from wavetile.language.values import tensor
+from wavetile.support.reads import watch_module
 
 __all__ = [
     "gdc_launch_dependents",
@@ -42,3 +43,6 @@ def gdc_wait() -> None:
 
 def gdc_launch_dependents() -> None:
     """Only a hint that the next kernel may start early, which ours never do."""
+
+
+watch_module(__name__)
