@@ -253,7 +253,8 @@ class _Statements(Writes, Products):
         else:
             self.emit(f"{(counter := self.name())} = tl.program_id(0) % 3")
             self.counters.append(counter)
-            self.nested(f"while {counter} < 3:", carried, lambda: self.emit(f"{counter} += 1"))
+            test, step = self.pick([("!= 3", 1), ("< 3", 1), ("< 5", 2)])  # only the first stays a `while`
+            self.nested(f"while {counter} {test}:", carried, lambda: self.emit(f"{counter} += {step}"))
 
     def running_reduction(self):
         shape, dtype, kind = self.shape(), self.pick(COMMON), self.pick(["sum", "sum", "max", "min"])

@@ -54,6 +54,22 @@ def test_carried_values_that_are_dead_constant_or_counters_go():
     assert not function.body.ops[-2].inits
 
 
+@pytest.mark.parametrize(("step", "kind"), [("%c2", "for"), ("%c3", "while"), ("%x", "while")])
+def test_a_while_that_counts_by_a_power_of_two_becomes_a_for(step, kind):
+    function = simplified(f"""
+        %last = scf.while (%i = %x) : (i32) -> i32 {{
+          %goes_on = arith.cmpi slt, %i, %n : i32
+          scf.condition(%goes_on) %i : i32
+        }} do {{
+        ^bb0(%j: i32):
+          tt.store %p, %j : !tt.ptr<i32>
+          %next = arith.addi %j, {step} : i32
+          scf.yield %next : i32
+        }}
+        tt.store %p, %last : !tt.ptr<i32>""")
+    assert outline(function.body).startswith(f"{kind}[")
+
+
 def test_constant_branches_and_short_loops_are_inlined():
     function = simplified("""
         %yes = arith.cmpi slt, %c1, %c2 : i32

@@ -1,4 +1,4 @@
-"""Rewrites of `for` loops that `simplify` makes: unrolling on request, and counters in closed form."""
+"""Rewrites of loops that `simplify` makes: `while` to `for`, unrolling on request, and closed counters."""
 
 from __future__ import annotations
 
@@ -31,6 +31,29 @@ def is_batch_of_one(loop: scf.For) -> bool:
     ops = list(loop.body.walk()) if constant_of(loop.upper) == 1 else []
     sums = any(isinstance(op, tt.Reduce | tt.Scan) and depends_on_order(op) for op in ops)
     return sums and any(isinstance(op, tt.Store | tt.Atomic) for op in ops)
+
+
+def as_for(loop: scf.While) -> scf.For | None:
+    """`while i < n: ...; i += step`, once all that does not change has left its test.
+
+    The step must be a power of two. If `i` then wraps it comes round to the same values, and never ends.
+    """
+    match loop.before.ops:
+        case [
+            arith.CmpI("slt", counter, limit) | arith.CmpI("sgt", limit, counter) as test,
+            scf.Condition(condition, values),
+        ] if condition is test.result and values == loop.before.args and counter in values:
+            n = values.index(counter)
+        case _:
+            return None
+    index, following = loop.after.args[n], loop.after.terminator.values[n].op
+    if limit in values or not isinstance(following, arith.AddI) or index not in following.operands:
+        return None
+    step = following.rhs if following.lhs is index else following.lhs
+    if (constant_of(step) or 0) <= 0 or constant_of(step).bit_count() > 1:
+        return None
+    args = [Value(index.type) if arg is index else arg for arg in loop.after.args]
+    return scf.For(loop.inits[n], limit, step, loop.inits, Block([index, *args], loop.after.ops))
 
 
 def unroll(loop: scf.For, factor: int, spares_last: bool = False) -> tuple[list[Op], list[Value]]:

@@ -24,7 +24,7 @@ from wavetile.ir.rewrite import Replacement
 from wavetile.ir.types import Float, Int, MemDesc, Pointer
 from wavetile.passes.context import Context
 
-from .counted_loops import UNROLL, close_counters, copies, is_batch_of_one, unroll
+from .counted_loops import UNROLL, as_for, close_counters, copies, is_batch_of_one, unroll
 from .dead_code import is_pure, remove_dead_code
 from .folds import may_be_undefined, rules, sink_views
 
@@ -206,7 +206,7 @@ class _Walk:
             return self.branch(op)
         for block in op.blocks:
             self.block(op, block)
-        return None
+        return as_for(op) if isinstance(op, scf.While) else None
 
     def inline(self, block: Block, args: Sequence[Value] = ()) -> list[Value]:
         self.replace(block.args, args)
