@@ -125,8 +125,9 @@ class Binary:
             return None
         if packing.bands:
             down, across, height = packing.bands
-            low, high = sorted((down, across))
-            band, inside = divmod(ids[high] * grid[low] + ids[low], height * grid[across])
+            block = (ids[2] * grid[1] + ids[1]) * grid[0] + ids[0]
+            ids[3 - down - across], block = divmod(block, grid[down] * grid[across])
+            band, inside = divmod(block, height * grid[across])
             ids[across], row = divmod(inside, min(grid[down] - band * height, height))
             ids[down] = band * height + row
         elif len(packing.axes) > 1:

@@ -458,6 +458,24 @@ def test_a_stray_access_names_its_program_in_a_grid_that_is_walked_in_bands():
         matmul[(20, 3)](a, b, c, 640, 96, 32, 32, 32, 16, "first axes")
 
 
+def test_a_batch_on_the_first_axis_is_walked_last():
+    @wavetile.jit
+    def products(a, b, c, order, K):
+        batch, i, j, at = tl.program_id(0), tl.program_id(1), tl.program_id(2), tl.arange(0, 128)
+        tile, acc = at[:, None] * 128 + at[None, :], tl.zeros((128, 128), tl.float32)
+        for k in range(K):
+            acc += tl.dot(tl.load(a + (batch + i + k) * 128 + tile), tl.load(b + (batch + j) * k + tile))
+        tl.store(c + tile, acc, i + j + batch == 0)
+        tl.store(order + tl.atomic_add(order, 1) + 1, batch)
+
+    a, order = random(256, 128), np.zeros(13, np.int32)
+    compiled = products[3, 2, 2](a, a, np.zeros((128, 128), np.float32), order, 2)
+    assert "bands" in said(compiled, "order")
+    assert sorted(order[1:]) == [0] * 4 + [1] * 4 + [2] * 4
+    places = [(x, y, z) for z in range(2) for y in range(2) for x in range(3)]
+    assert [compiled.binary.program((3, 2, 2), place)[0] for place in places] == sorted(order[1:])
+
+
 @pytest.mark.parametrize("spelling", ["first axes", "bands"])
 def test_the_sanitiser_and_a_dump_run_the_merged_kernel(spelling, monkeypatch, tmp_path):
     a, b = random(256, 256), random(256, 128)

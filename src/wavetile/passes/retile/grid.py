@@ -206,10 +206,11 @@ class Walk:
                 height = self.positive(flat.height)
             sizes, block = [width if side.is_remainder else height for side in sides], code(tt.ProgramId(0))
         else:
-            low, high = sorted(side.axis for side in sides)
-            sizes = [self.size(side.axis) for side in sides]
-            block = code(arith.MulI(code(tt.ProgramId(high)), code(tt.NumPrograms(low))))
-            block = code(arith.AddI(block, code(tt.ProgramId(low))))
+            sizes, last = [self.size(side.axis) for side in sides], max(side.axis for side in sides)
+            block = code(tt.ProgramId(last))
+            for axis in reversed(range(last)):
+                block = code(arith.MulI(block, code(tt.NumPrograms(axis))))
+                block = code(arith.AddI(block, code(tt.ProgramId(axis))))
         lengths = [code.constant(factor, i32) for factor in factors]
         rows, columns = (_divided_up(code, *pair) for pair in zip(sizes, lengths, strict=True))
         # The launch does not know the sides of a flattened grid, so it has blocks to spare.
@@ -219,6 +220,10 @@ class Walk:
             is_needed = code(arith.CmpI("ult", layer, code(arith.DivUI(all_rows, height))))
         elif flat:
             is_needed = code(arith.CmpI("ult", block, tiles))
+        elif last == 2:  # the axis that is left, such as a batch, becomes the slowest
+            layer, block = code(arith.DivUI(block, tiles)), code(arith.RemUI(block, tiles))
+            for each in program_ids(self.function, 3 - sum(side.axis for side in sides)):
+                self.replaced[each] = _bounded(layer, 0, self.facts.range(each)[1])
         outside = len(code.ops)
         if flat and flat.layer:  # only the blocks that are needed may know its range
             most = self.facts.range(flat.layer)[1]
