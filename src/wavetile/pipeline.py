@@ -92,6 +92,7 @@ PIPELINE = {
         Pass("passes.expand.expand_dots"),
         Pass("passes.expand.expand_casts", after="expand_dots"),
         Pass("passes.layouts.order_accesses:record_order", unless=LAYOUTS),
+        Pass("passes.specialize.pair_accesses", optional=True, after="record_order"),
         Pass("passes.retile.retile", optional=True, after="limit_hints record_order"),
         Pass("passes.specialize.add_fast_path", optional=True),
         Pass("passes.specialize.version_loops", optional=True, after="add_fast_path"),

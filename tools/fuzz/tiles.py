@@ -199,10 +199,16 @@ class _Kernel:
         self.grid(self.pick([3, 37, 70]), self.pick([1, 1, 2]))
         self.emit("p = tl.program_id(0) + 70 * tl.program_id(1)", f"at = tl.arange(0, {size})")
         self.emit("if p % 3 == 1:\n    return" * self.odds(0.2))
-        first, second = self.pick([("at", f"{size} + at"), ("2 * at", "2 * at + 1")])
+        first, second = self.pick(
+            [("at", f"{size} + at"), ("2 * at", "2 * at + 1"), ("1 + at * 2", "at * 2")]
+        )
+        mask = self.pick(["None", "None", "at < pitch - 32", "(at + p) % 3 > 0"])
         self.emit(f"row = y_{dtype} + p * {2 * size}", f"a, b = row + {first}, row + {second}")
-        self.emit("x, y = tl.load(a), tl.load(b)", f"x += tl.load(x_{dtype} + p + at)")
-        self.emit("tl.store(a, x - y)\ntl.store(b, x + y)" * self.odds(0.5))
+        terms = [mask] * (mask != "None")
+        self.emit(f"x, y = {self.load('a', terms)}, {self.load('b', terms)}")
+        self.emit(f"x += tl.load(x_{dtype} + p + at)")
+        stores = f"tl.store(a, x - y, {mask})", f"tl.store(b, x + y, {self.rarely(mask, 'at < 3')})"
+        self.emit(*stores[: self.pick([0, 0, 1, 2, 2, 2])])
         for n in range(self.pick([0, 1, 1, 2])):
             place, term = self.pick(
                 [("", "tl.sum(x)"), (" + at", "x"), (" + at // 2", "y"), (" + at", "x * 0")]

@@ -248,9 +248,12 @@ def _reshape(op: tt.Reshape, src: Known) -> Known:
     by_stride = {math.prod(old.shape[n + 1 :]): a for n, a in enumerate(src.axes) if old.shape[n] > 1}
     along = list(result.axes)
     for n, length in enumerate(new.shape):
-        if length > 1 and (a := by_stride.get(math.prod(new.shape[n + 1 :]))):
+        if length > 1 and (a := by_stride.get(apart := math.prod(new.shape[n + 1 :]))):
+            same, further = a.constancy, min((each for each in by_stride if each > apart), default=0)
+            if apart * same == further:  # it is constant all along the old axis, and so on along the next
+                same *= by_stride[further].constancy
             a = a.cut(length, unit_of(old))
-            along[n] = a._replace(constancy=min(a.constancy, length), apparent=min(a.apparent, length))
+            along[n] = a._replace(constancy=min(same, length), apparent=min(a.apparent, length))
     return Known(src.range, tuple(along))
 
 
