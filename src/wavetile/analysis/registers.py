@@ -7,6 +7,7 @@ counts: what was loaded or multiplied. Indices and masks are recomputed where th
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from wavetile.hardware import REGISTER_FILE, SIMDS, Chip
 from wavetile.ir import Block, Op, Value
@@ -33,6 +34,11 @@ def resident_warps(chip: Chip, held: float) -> int:
 def registers(tile: Tile) -> int:
     """What a tile that has a layout takes in each thread."""
     return tile.layout.registers * byte_size(tile.element) // 4
+
+
+def dot_registers(dots: Iterable[Any]) -> int:
+    """What their results take in each thread, without the columns that are padding."""
+    return sum(registers(dot.result.type) * dot.extents[1] // dot.result.type.shape[-1] for dot in dots)
 
 
 def spare_registers(chip: Chip, warps: int, loop: scf.For) -> int:

@@ -100,6 +100,25 @@ def test_a_producer_is_added_only_where_it_cannot_overtake_a_write(writes_first,
 
 
 @wavetile.jit
+def padded_attention(q, k, v, S, D: tl.constexpr):
+    depth = tl.arange(0, 128)[None, :]
+    at, tile = (tl.arange(0, 128)[:, None] * D + depth, tl.arange(0, 64)[:, None] * D + depth)
+    queries, acc = tl.load(q + at, depth < D, 0.0), tl.zeros((128, 128), tl.float32)
+    for start in range(0, S, 64):
+        score = tl.dot(queries, tl.trans(tl.load(k + start * D + tile, depth < D, 0.0)))
+        weight = tl.exp2(score - tl.max(score, 1)[:, None])
+        acc = tl.dot(weight.to(tl.float16), tl.load(v + start * D + tile, depth < D, 0.0), acc)
+    tl.store(q + at, acc, depth < D)
+
+
+@pytest.mark.parametrize(("head", "warps"), [(96, 8), (128, 12)])
+def test_a_small_head_makes_room_for_a_second_block_in_place_of_a_producer(head, warps):
+    compiled = padded_attention.compile(HALVES, HALVES, HALVES, 512, head, num_warps=8, target="sm_90")
+    assert compiled.binary.num_warps == warps
+    assert compiled.metadata.shared < 113 * 1024
+
+
+@wavetile.jit
 def counted_attention(q, k, count, UPDATES: tl.constexpr):
     tile = tl.arange(0, 64)[:, None] * 128 + tl.arange(0, 128)[None, :]
     queries, acc, steps = tl.load(q + tile), tl.zeros((64, 128), tl.float32), tl.load(count)

@@ -16,6 +16,7 @@ from wavetile.analysis import Facts
 from wavetile.analysis.aliases import unwritten
 from wavetile.analysis.registers import (
     data_registers,
+    dot_registers,
     peak_registers,
     registers,
     resident_warps,
@@ -44,6 +45,7 @@ MOST_AHEAD = 8
 RESIDENT_WARPS = 20  # that deeper rings must leave room for, in a unit
 MOST_PREFETCHES = 16  # instructions of one thread, for one load
 PLAIN_REGISTERS = 48  # for the next loads of a loop without dots; more would cost it resident warps
+FEW_REGISTERS = 96  # of accumulators: with less, 16 warps fit, and hide more than a producer or a stage would
 PERSISTENT_STAGES = 4  # a block that loops over tiles has its unit to itself, so none hides its waits
 
 
@@ -156,6 +158,10 @@ class Planner:
             slots = min(
                 self.slots(loop, is_nested, distance, step), most, (self.chip.shared_bytes - taken) // step
             )
+            if self.needs_second_block(loop):
+                kept = sum(op.result.type.nbytes for op in outside if isinstance(op, ttg.LocalLoad))
+                for_two = (self.chip.shared_bytes // 2 - taken - kept) // step
+                slots = min(slots, for_two) if for_two > 1 else slots
             # One iteration ahead, registers are as good as a ring that no dot reads, and cheaper.
             own = [ring.load for ring in chosen if ring.way is Way.THREADS and not ring.alloc]
             if slots == 2 and own and sum(map(self.registers, own)) <= self.spare_registers(loop):
@@ -165,7 +171,7 @@ class Planner:
         return []
 
     def slots(self, loop: scf.For, is_nested: bool, distance: int, step_bytes: int) -> int:
-        """Stages that an author may have tuned are never lowered while they fit."""
+        """No fewer than an author may have tuned."""
         asked = stages_of(loop, self.context)
         if self.is_bound:
             return asked
@@ -175,6 +181,13 @@ class Planner:
         share = self.warps * self.chip.unit_shared_bytes // self.resident_warps(loop)
         least = max(asked, PERSISTENT_STAGES if is_persistent else 2) if is_asked_for(loop) else 1
         return max(least, min(distance + 1, share // step_bytes))
+
+    def needs_second_block(self, loop: scf.For) -> bool:
+        """Whether the dots idle while a block's threads reduce, and another block has registers."""
+        dots = [op for op in loop.body.ops if isinstance(op, tt.Dot)]
+        waits = self.context.target.refill(loop) is Refill.AFTER_DOT and not self.is_bound
+        reduces = any(isinstance(op, tt.Reduce) for op in loop.body.ops)
+        return waits and reduces and self.warps == 8 and dot_registers(dots) < FEW_REGISTERS
 
     def resident_warps(self, loop: scf.For) -> int:
         """How many warps of a unit the rings must leave room for: all that have registers."""

@@ -23,14 +23,14 @@ from typing import Any, NamedTuple
 
 from wavetile.analysis import Facts
 from wavetile.analysis.aliases import orders_loads, unwritten
-from wavetile.analysis.registers import registers, tile_registers
+from wavetile.analysis.registers import dot_registers, tile_registers
 from wavetile.ir import Block, Builder, Module, Op, Value
 from wavetile.ir.dialects import arith, gpu, scf, tt, ttg, ttng, wt
 from wavetile.ir.rewrite import replace_uses, users
 from wavetile.ir.types import MemDesc, i32
 from wavetile.passes.context import Context
 from wavetile.passes.schedule.address_slice import carry
-from wavetile.passes.schedule.plan import PERSISTENT_STAGES, most_stages
+from wavetile.passes.schedule.plan import FEW_REGISTERS, PERSISTENT_STAGES, most_stages
 from wavetile.passes.schedule.rings import BARRIER, allocate_ring, slot_of
 from wavetile.passes.schedule.schedule import Schedule, Stage, Way
 from wavetile.passes.simplify.dead_code import remove_dead_code
@@ -42,7 +42,6 @@ from .warp_groups import is_warp_group_dot, readable_buffer
 
 OTHER_SHARED_BYTES = 2048  # of a block, besides its rings: 1 KiB for the system, and as much for the rest
 SLOTS = 2  # of each ring; more only delay the kernel's other first loads
-LEAST_REGISTERS = 96  # with smaller tiles, more blocks on a core hide more than a producer would
 
 
 @dataclass(eq=False)
@@ -131,8 +130,7 @@ def _gains(loop: scf.For, is_nested: bool, warps: int, context: Context) -> bool
         return False
     if only_adds(loop):  # with two warpgroups, one's dot runs while the other waits for its own
         return is_nested and warps == 8
-    held = sum(registers(dot.result.type) for dot in dots)
-    return len(dots) == 2 and LEAST_REGISTERS <= held <= tile_registers(context.chip, warps)
+    return len(dots) == 2 and FEW_REGISTERS <= dot_registers(dots) <= tile_registers(context.chip, warps)
 
 
 def _feeds(loop: scf.For) -> dict[Op, Feed]:
