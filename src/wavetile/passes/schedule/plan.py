@@ -46,7 +46,7 @@ RESIDENT_WARPS = 20  # that deeper rings must leave room for, in a unit
 MOST_PREFETCHES = 16  # instructions of one thread, for one load
 PLAIN_REGISTERS = 48  # for the next loads of a loop without dots; more would cost it resident warps
 FEW_REGISTERS = 96  # of accumulators: with less, 16 warps fit, and hide more than a producer or a stage would
-PERSISTENT_STAGES = 4  # a block that loops over tiles has its unit to itself, so none hides its waits
+PERSISTENT_STAGES = 4  # for a block that has its unit to itself, so that none hides its waits
 
 
 def is_asked_for(loop: scf.For) -> bool:
@@ -177,9 +177,12 @@ class Planner:
             return asked
         refill = self.context.target.refill(loop)
         asked -= refill is Refill.FIRST  # Triton then holds one tile less, and authors tune for what fits
-        is_persistent = is_nested and refill is Refill.LAST
+        # Threads that copy everything do better to leave the room to the L1 cache.
+        has_tma = any(isinstance(op, tt.DescriptorLoad) for op in loop.body.ops)
+        is_large = has_tma and self.warps > SIMDS and 2 * asked * step_bytes > self.chip.unit_shared_bytes
+        is_alone = (is_nested or is_large) and refill is Refill.LAST
         share = self.warps * self.chip.unit_shared_bytes // self.resident_warps(loop)
-        least = max(asked, PERSISTENT_STAGES if is_persistent else 2) if is_asked_for(loop) else 1
+        least = max(asked, PERSISTENT_STAGES if is_alone else 2) if is_asked_for(loop) else 1
         return max(least, min(distance + 1, share // step_bytes))
 
     def needs_second_block(self, loop: scf.For) -> bool:

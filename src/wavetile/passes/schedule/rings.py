@@ -156,6 +156,16 @@ def fill_rings(loop: scf.For, schedule: Schedule, facts: Facts) -> Surroundings:
         stand_ins[ring.load] = ttg.LocalLoad(slot, type=ring.load.result.type, loc=ring.load.loc)
         replaced[ring.load.result] = stand_ins[ring.load].result  # for its users other than the buffer
     allocs = [ring.alloc for ring in rings]
+    # An operand that waits in registers gets a ring too, so as to be stored while the last dot still runs.
+    # Blocks of one warpgroup share their unit, and do that for each other.
+    fills: list[Any] = [x for x in loop.body.ops if isinstance(x, ttg.LocalAlloc) and x.src in loop.carried]
+    if fills and is_late and len(fills[0].src.type.layout.warp) > 2:
+        for fill in fills:
+            buffers.append(allocate_ring(outside, fill.result.type, slots))
+            replaced[fill.result] = slot_of(b, buffers[-1], reading)
+            b.add(ttg.LocalStore(fill.src, replaced[fill.result], loc=fill.loc))
+        b.add(gpu.LocalBarrier())
+        allocs += fills
     ops = [stand_ins.get(op, op) for op in loop.body.ops if op not in allocs]
     at = len(ops) - 1 if is_late else 0
     if schedule.refill is Refill.AFTER_DOT:

@@ -78,12 +78,12 @@ def load_by_tma(module: Module, context: Context) -> None:
         buffers = {
             op.src.op: op.result.type for op in loop.body.ops if isinstance(op, ttg.LocalAlloc) and op.src
         }
-        lefts = {_loaded(op.a) for op in loop.body.ops if isinstance(op, tt.Dot)}
+        longer = {_with_longer_rows(op) for op in loop.body.ops if isinstance(op, tt.Dot)}
         b = Builder()
         for op in loop.body.ops:
             b.loc = op.loc
             if isinstance(op, tt.Load) and op in early and op in buffers:
-                tile = _row_load(b, op, buffers[op], op.result in lefts, affine, program)
+                tile = _row_load(b, op, buffers[op], op.result in longer, affine, program)
                 if isinstance(tile, Value):
                     replaced[op.result] = tile
                     bits = tile.type.element.bits
@@ -99,10 +99,13 @@ def load_by_tma(module: Module, context: Context) -> None:
     remove_dead(function)
 
 
-def _loaded(operand: Value) -> Value | None:
-    """The tile in the buffer that a dot's operand is read from."""
-    alloc = operand.op.buffer.op if isinstance(operand.op, ttg.LocalLoad) else None
-    return alloc.src if isinstance(alloc, ttg.LocalAlloc) else None
+def _with_longer_rows(dot: tt.Dot) -> Value | None:
+    """The tile in the buffer that A is read from; or B's, if its rows are longer."""
+    a, b = (v.op.buffer.op if isinstance(v.op, ttg.LocalLoad) else None for v in (dot.a, dot.b))
+    if not isinstance(a, ttg.LocalAlloc):
+        return None
+    types = {op.src: op.result.type for op in (a, b) if isinstance(op, ttg.LocalAlloc)}
+    return max(types, key=lambda tile: types[tile].shape[not getattr(types[tile].encoding, "transposed", 0)])
 
 
 def _written_before(function: tt.Func) -> set[Op]:
@@ -114,7 +117,7 @@ def _written_before(function: tt.Func) -> set[Op]:
 
 
 def _row_load(
-    b: Builder, load: tt.Load, buffer: MemDesc, is_a: bool, affine: Affine, program: LaunchProgram
+    b: Builder, load: tt.Load, buffer: MemDesc, is_longer: bool, affine: Affine, program: LaunchProgram
 ) -> Value | str:
     """The tile as TMA loads it, or the reason why it cannot."""
     facts, size = affine.facts, byte_size(buffer.element)
@@ -133,9 +136,9 @@ def _row_load(
         return "its stride may be negative, or too long"
     if (steps := program.computing(box.row_bytes)) is None:
         return "its stride is not known at the launch"
-    # TMA makes two requests of a row that straddles a line. Threads make fewer, but
-    # would be the limit themselves if they copied both operands. So they take A.
-    if is_a and any(
+    # TMA takes twice as long over rows that start inside a sector. Threads would be the limit
+    # themselves if they copied both operands. So they take the one whose rows are longer.
+    if is_longer and any(
         t.scale * math.prod(facts.divisibility(x)[0] for x in t.factors) % SECTOR_BYTES for t in box.row_bytes
     ):
         return "its rows straddle sectors, which threads read in fewer requests"
