@@ -191,7 +191,7 @@ class _Kernel:
         self.emit("p = tl.program_id(0)", f"at = tl.arange(0, {size})", f"carry = tl.full((), 0, tl.{dtype})")
         self.emit("if p % 3 == 1:\n    return" * self.odds(0.1))
         for n in range(self.pick([1, 1, 2, 3])):
-            self.pick([self.total, self.total, self.rewrite])(n, size, dtype)
+            self.pick([self.total, self.total, self.rewrite, self.recur])(n, size, dtype)
 
     def small(self):
         """Programs that turn two halves of a row in place, or all add to the same totals."""
@@ -253,6 +253,12 @@ class _Kernel:
             f"    t{n} = {update}", end, f"carry = {f'tl.{reduce}(t{n})' if style == 'each' else f't{n}'}"
         )
         self.emit(f"tl.store(y_{dtype} + 250000 + p * 3 + {n}, carry)")
+
+    def recur(self, n, size, dtype):
+        self.emit(f"t{n} = tl.full({(size,)}, 1, tl.{dtype})")
+        end, out = self.loop(n, size, dtype), f"y_{dtype} + {n + 1} * 62000 + p * line + at"
+        self.emit(f"    t{n} = x - t{n}", f"    tl.store({out} + s, t{n}, s + at < n)", end)
+        self.emit(f"carry = tl.sum(t{n})")
 
     def rewrite(self, n, size, dtype):
         name = self.pick(["x", "x", "y"])

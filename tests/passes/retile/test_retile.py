@@ -82,6 +82,24 @@ def test_merged_tiles_reach_hoppers_best_instruction_and_tma(spelling, tile):
     assert "steps at a time" in said(compiled)
 
 
+@pytest.mark.parametrize(("N", "K", "tile"), [(50257, 768, "256x128"), (4096, 4097, "128x256")])
+def test_an_operand_with_odd_rows_gets_the_short_side_of_the_tile(N, K, tile):
+    x, c = np.empty(16, np.float16), np.empty(16, np.float32)
+    compiled = for_hopper(matmul, (16, cdiv(N, 128)), x, x, c, 2048, N, K, 128, 128, 32, "first axes")
+    assert f"one tile of {tile}" in said(compiled)
+    assert (
+        "ttg.local_store" in compiled.asm["ttgir"]
+        and "wgmma.wait_group.sync.aligned 1" in compiled.asm["ptx"]
+    )
+
+
+def test_threads_copy_the_longer_rows_where_they_start_inside_sectors():
+    x, c = np.empty(16, np.float16), np.empty(16, np.float32)
+    compiled = for_hopper(matmul, (33, 33), x, x, c, 4104, 4104, 4104, 128, 128, 32, "first axes")
+    assert re.search(r"async_copy_global_to_local.*<64x256xf16", compiled.asm["ttgir"])
+    assert "1 to shared memory by TMA, 3 ahead" in said(compiled, "loop")
+
+
 def test_a_small_grid_keeps_its_blocks_and_says_why():
     _, compiled = multiply(random(128, 512), random(512, 256))
     assert compiled.binary.programs_per_block == 1
@@ -436,7 +454,11 @@ def test_a_narrow_recurrence_gets_few_enough_warps_to_fetch_far_ahead():
             tl.store(out + step * 64 + at, state)
 
     compiled = for_hopper(decay, (1,), random(99, 64), random(99, 64), 99)
-    assert compiled.metadata.num_warps == 1 and "8 ahead" in said(compiled, "loop")
+    assert compiled.metadata.num_warps == 1
+    assert "8 straight to shared memory, 8 ahead" in said(compiled, "loop")
+    x, out, state = random(99, 64, dtype=np.float32), np.zeros((99, 64), np.float32), 0
+    assert "steps in each turn" in said(decay[(1,)](x, out, 99))
+    assert_array_equal(out, [state := state * 0.5 + row for row in x])
 
 
 @wavetile.jit

@@ -21,12 +21,12 @@ from wavetile.analysis.checks import unchecked
 from wavetile.analysis.launch import LaunchProgram
 from wavetile.analysis.registers import accumulator_registers, tile_registers
 from wavetile.analysis.transfer import unit_of
-from wavetile.analysis.widths import VECTOR_BYTES
+from wavetile.analysis.widths import VECTOR_BYTES, shortfalls
 from wavetile.ir import Module, Op, Value
 from wavetile.ir.dialects import scf, tt
 from wavetile.ir.dialects.arith import constant_of
 from wavetile.ir.rewrite import defined_in
-from wavetile.ir.types import Tile, byte_size
+from wavetile.ir.types import Float, Tile, byte_size, i32
 from wavetile.passes.context import Context
 from wavetile.passes.target import Target
 from wavetile.support.intervals import Interval
@@ -39,6 +39,7 @@ from .widen_steps import loaded_as_zeros
 
 FEW_WARPS, MOST_DOT_WARPS = 4, 8  # with more than the latter, accumulators share the same registers
 _ACCUMULATORS = 128  # registers of them in a thread, before it is better to have more warps
+LEAST_COPY = 4  # bytes that a thread can copy to a ring
 LONGEST_STEP = 1 << 20  # of a loop's index, once merged
 LAST_BOUND = 2**31 - 1 - LONGEST_STEP
 
@@ -46,14 +47,16 @@ LAST_BOUND = 2**31 - 1 - LONGEST_STEP
 _BLOCK_BYTES = 4096  # of the largest access of stacked programs: the bus counts bytes in flight, not lanes
 _STEP_BYTES = 64  # for each thread, of all the loads in stacked steps
 _ELEMENTS = 32  # for each thread, of the largest tile
+_COLUMN_ELEMENTS = 64  # if that lets a warp read neighbouring columns, which share their sectors
 _FEWEST_PROGRAMS, _MOST_PROGRAMS = 4, 128
 FEW_STEPS = 4  # a loop with no more still leaves a program too little to do
 _SOME_STEPS = 64  # or no more than this, if they cannot be merged instead
 MANY_WARPS = 16  # then one block keeps its unit's share of the memory bus busy
+_UNROLLED, _UNROLLED_OPS = 8, 512  # steps of a recurrence in one turn of its loop, and the most ops in that
 _LEAST_STEPS = 4  # that are left of a loop, for it to get them
 
-# Widening. A unit multiplies a tile of m x n in the time of m * n, while the L2 serves it in 70 * (m + n).
-_FETCH, _UNHIDDEN = 70, 10  # some of which is never hidden
+# Widening. A unit multiplies a tile of m x n in the time of m * n, while the L2 serves it in 74 * (m + n).
+_FETCH, _UNHIDDEN = 74, 10  # some of which is never hidden
 _GAIN = 1.1  # that a tile must promise, to take the place of the author's
 _CLEAR_GAIN = 1.2  # if threads work on its operands, since fewer blocks then share a unit and hide that
 _BIG, _MIDDLE, _SMALL = (128, 256), (128, 128), (64, 128)
@@ -69,6 +72,7 @@ class Tiling(NamedTuple):
     warps: int = 0
     instruction_size: int = 0  # what keeps AMD's instruction as it was: see `Options.matrix_instr_nonkdim`
     is_flattened: bool = False  # the launch has checked the grid's rectangle
+    is_turned: bool = False  # tall rather than wide, for a B that has to pass through registers
 
 
 def power_of_two_within(number: float) -> int:
@@ -83,13 +87,15 @@ def _largest_tile(ops: Sequence[Op]) -> int:
     return max(result.type.size for op in ops for result in op.results)
 
 
-def programs_to_stack(module: Module) -> tuple[int, int]:
+def programs_to_stack(module: Module, affine: Affine) -> tuple[int, int]:
     """How many programs give a block enough to do, and the bytes of one program's largest access."""
     ops, threads = unchecked(module.kernel), FEW_WARPS * module.warp_size
     largest = max((access_bytes(op) for op in ops if isinstance(op, tt.PointerAccess)), default=0)
     if not largest or not any(isinstance(op, tt.ProgramId) for op in ops):
         return 1, largest
     count = min(_BLOCK_BYTES // largest, threads * _ELEMENTS // _largest_tile(ops), _MOST_PROGRAMS)
+    if any(_walks_down_column(op, affine) for op in ops if isinstance(op, scf.For)):
+        count = min(_COLUMN_ELEMENTS * threads // _largest_tile(ops), max(count, module.warp_size))
     return power_of_two_within(count) if count >= _FEWEST_PROGRAMS else 1, largest
 
 
@@ -102,6 +108,20 @@ def steps_to_stack(loop: scf.For, threads: int) -> int:
     by_bytes, step = 1.25 * threads * _STEP_BYTES / step_bytes(loop), constant_of(loop.step)
     largest = _largest_tile(unchecked(loop)[1:])
     return power_of_two_within(min(by_bytes, threads * _ELEMENTS // largest, LONGEST_STEP // step))
+
+
+def steps_to_unroll(loop: scf.For, threads: int) -> int:
+    """For a short step that updates a tile element by element. What is too narrow for a ring needs more."""
+    ops = list(loop.body.walk())
+    loads = [access_bytes(op) for op in ops if isinstance(op, tt.Load) and op.ptr.type.shape]
+    has_state = any(arg.type.shape and isinstance(arg.type.scalar, Float) for arg in loop.carried)
+    is_short = loop.is_brief or (loop.trips and loop.trips[1] <= _SOME_STEPS)
+    if is_short or not has_state or any(op.region_fields for op in ops):
+        return 1
+    if not loads or sum(loads) > threads * VECTOR_BYTES:
+        return 1
+    count = _UNROLLED * (2 if max(loads) < threads * LEAST_COPY else 1)
+    return power_of_two_within(min(count, _UNROLLED_OPS // len(unchecked(loop))))
 
 
 def steps_for_many_warps(loop: scf.For, lanes: int) -> int:
@@ -149,16 +169,20 @@ def may_merge_steps(function: tt.Func, loop: scf.For) -> bool:
     return True
 
 
-def most_packed_steps(loop: scf.For, affine: Affine) -> int:
-    """Packing suits a short loop; and any whose programs each read their own element of the same sectors."""
+def _walks_down_column(loop: scf.For, affine: Affine) -> bool:
+    """Whether programs that follow each other each read their own element of the same sectors."""
     loads = [op for op in loop.body.walk() if isinstance(op, tt.Load) and op.ptr.type.shape]
-    if loads:
-        widest = max(loads, key=access_bytes).ptr
-        is_scattered = all(
-            axis.contiguity == 1 and not axis.apparent for axis in affine.facts.known(widest).axes
-        )
-        if is_scattered and affine.program_stride(affine.opened(affine.form(widest)), 0) == number(1):
-            return 2**31 - 1
+    if not loads:
+        return False
+    widest = max(loads, key=access_bytes).ptr
+    is_scattered = all(axis.contiguity == 1 and not axis.apparent for axis in affine.facts.known(widest).axes)
+    return is_scattered and affine.program_stride(affine.opened(affine.form(widest)), 0) == number(1)
+
+
+def most_packed_steps(loop: scf.For, affine: Affine) -> int:
+    """Packing suits a short loop, and any that walks down a column."""
+    if _walks_down_column(loop, affine):
+        return 2**31 - 1
     return FEW_STEPS if may_merge_steps(affine.facts.function, loop) else _SOME_STEPS
 
 
@@ -217,16 +241,22 @@ class Product:
             return self.chain_factor() > 1
         return tile_time(*self.shape) / prod(self.shape) >= gain * tile_time(*_BIG) / prod(_BIG)
 
-    def gains_clearly(self, facts: Facts) -> bool:
-        """Only the launch's answers tell whether the operands can be copied in whole vectors."""
+    def gains_clearly(self, facts: Facts, factors: tuple[int, int]) -> bool:
+        """Only the launch's answers tell whether the operands that grow can be copied in whole vectors."""
 
-        def is_copied(operand: Value) -> bool:
+        def is_copied(operand: Value, factor: int) -> bool:
             if not (load := loaded_as_zeros(operand)) or load.result.type.element is not operand.type.element:
                 return False
             width = facts.access_width(load, facts.order(load.ptr)[0]).elements
-            return width * unit_of(load.ptr.type) >= VECTOR_BYTES
+            return factor == 1 or width * unit_of(load.ptr.type) >= VECTOR_BYTES
 
-        return self.is_small(_CLEAR_GAIN) or (is_copied(self.dot.a) and is_copied(self.dot.b))
+        return self.is_small(_CLEAR_GAIN) or all(map(is_copied, (self.dot.a, self.dot.b), factors))
+
+    def odd_sizes(self, operand: Value, facts: Facts) -> list[tuple[Value, int]]:
+        """The arguments that must be multiples of something, or the operand is too narrow to be copied."""
+        load, sizes = loaded_as_zeros(operand), [arg for arg in self.function.body.args if arg.type is i32]
+        limits = shortfalls(facts, load, LEAST_COPY // unit_of(load.ptr.type) or 1) if load else []
+        return [(x.value, x.factor) for x in limits if x.kind == "multiple" and x.value in sizes]
 
     def fitted(
         self, factors: tuple[int, int], grown: Sequence[set[Value]], module: Module, context: Context
@@ -258,7 +288,7 @@ class Product:
         return None
 
     def tilings(self, affine: Affine, module: Module, context: Context) -> list[Tiling]:
-        """The author's, then at most two larger ones: each is a variant that a sweep may compile."""
+        """The author's, then a few larger ones: each is a variant that a sweep may compile."""
         grown: list[set[Value]] = [set(), set()]
         for side in (0, 1) if self.is_small() and self.dot.precision in ("ieee", "tf32") else ():
             try:
@@ -266,12 +296,15 @@ class Product:
             except Refused:
                 continue
         (m, n), found = self.shape, [Tiling()]
-        for goal in (_MIDDLE if m * n >= 64 * 64 else _SMALL, _BIG if m <= _BIG[0] else _BIG[::-1]):
+        goals = [_MIDDLE if m * n >= 64 * 64 else _SMALL, _BIG if m <= _BIG[0] else _BIG[::-1]]
+        may_turn = context.chip.has_wgmma and n <= _BIG[0] and bool(self.odd_sizes(self.dot.b, affine.facts))
+        for place, goal in enumerate(goals + [_BIG[::-1]] * may_turn):
             rows, columns = (max(goal[i] // self.shape[i], 1) if grown[i] else 1 for i in (0, 1))
             gain = tile_time(m, n) * rows * columns / tile_time(m * rows, n * columns)
             is_new = all(each.factors != (rows, columns) for each in found)
             if gain >= _GAIN and is_new and m * rows >= _SMALL[0]:
-                found += filter(None, [self.fitted((rows, columns), grown, module, context)])
+                tiling = self.fitted((rows, columns), grown, module, context)
+                found += [tiling._replace(is_turned=place == len(goals))] if tiling else []
         return found
 
     def divisor(self, factors: tuple[int, int]) -> int:
@@ -318,7 +351,7 @@ def pairs_for_split(affine: Affine) -> set[tuple[int, int]] | None:
 def questions(module: Module, context: Context, program: LaunchProgram, affine: Affine) -> Iterator[Question]:
     function, asker = module.kernel, _Asker(program)
     ops = list(function.walk())
-    has_dots, are_few = any(isinstance(op, tt.Dot) for op in ops), programs_to_stack(module)[0] > 1
+    has_dots, are_few = any(isinstance(op, tt.Dot) for op in ops), programs_to_stack(module, affine)[0] > 1
     if are_few and any(isinstance(op, tt.ProgramId) and op.axis for op in ops):
         yield asker.programs(), [(1, 2**31 - 1)], lambda _: setattr(context, "grid_fits", True)
     for loop in (op for op in ops if isinstance(op, scf.For)):
@@ -385,6 +418,11 @@ class _Asker:
             return None
         return self.divided_up(self.step("maxsi", self.step("subi", upper, lower), self.number(0)), step)
 
+    def is_narrow(self, product: Product, operand: Value) -> int:
+        sizes = [(self.known(size), by) for size, by in product.odd_sizes(operand, self.program.facts)]
+        left = [self.step("remsi", size, self.number(by)) for size, by in sizes if size is not None]
+        return self.step("sgt", self.step("maxsi", self.number(0), *left), self.number(0))
+
     def best(self, product: Product, tilings: list[Tiling], units: int) -> int | None:
         """The place of the quickest tiling; past the end if the grid is not what it seems."""
         step, number, programs = self.step, self.number, self.programs()
@@ -410,6 +448,9 @@ class _Asker:
             time = int(tile_time(rows, columns) * (_GAIN**0.5 if n else 1))
             key = step("addi", step("muli", self.divided_up(blocks, units), number(4 * time)), number(n))
             faults = []
+            if tilings[-1].is_turned and n:
+                turns = step("sgt", *(self.is_narrow(product, v) for v in (product.dot.b, product.dot.a)))
+                faults += [step("eq", turns, number(0))] if tiling.is_turned else [turns] * (columns > rows)
             if n:
                 faults += [step("slt", blocks, number(units * 7 // 8))]
                 trips = self.trips(product.loop)

@@ -5,6 +5,7 @@
     a tile with no room in any block        parts, in turn      `resize`
     steps of a matmul with short rows       a longer K          `widen`
     steps that wait for a few loads         a new axis          `stack`
+    steps of a recurrence                   unrolled
     a second pass over the same row         the last step first `order`
 
 `plan` has the cost model, and `warps` the choice of warps for tiles that stay as they are.
@@ -20,15 +21,17 @@ from typing import Any
 from wavetile.abi.binary import Packing
 from wavetile.analysis import Facts
 from wavetile.analysis.affine import Affine
+from wavetile.analysis.aliases import unwritten
 from wavetile.analysis.memory_order import depends_on_threads
 from wavetile.analysis.registers import accumulator_registers, tile_registers
 from wavetile.analysis.widths import pointer_width
 from wavetile.ir import Module, Op, Value
 from wavetile.ir.dialects import scf, tt
 from wavetile.ir.dialects.arith import constant_of
-from wavetile.ir.rewrite import users
+from wavetile.ir.rewrite import blocks_in, replace_uses, users
 from wavetile.ir.types import byte_size, i32
 from wavetile.passes.context import Context
+from wavetile.passes.simplify.counted_loops import unroll
 from wavetile.passes.simplify.dead_code import remove_dead_code
 from wavetile.passes.simplify.simplify import simplify
 from wavetile.support import intervals
@@ -49,6 +52,7 @@ _MOST_STAGE_BYTES = 48 * 1024
 _MOST_COPIES = 48  # by one thread in a step; each takes registers for its address
 _STRADDLING_LINES = 2  # a row that is not aligned to sectors is made this many lines long
 _MERGED_ROW_BYTES = 128  # along K, once the tile is ours and not the author's
+_RING_BYTES = 10 * 1024  # for each warp of a recurrence, of which a unit may have only a few
 _MOST_BLOCKS = 3  # that share a unit's shared memory for their rings
 
 
@@ -81,8 +85,8 @@ class _Retiler:
                 self.settle()
         if not self.has_warps and not self.keeps_warps:
             self.set_warps(*fitting_warps(self.module, self.context.chip, self.affine))
-        for loop in self.loops() if has_dots else ():
-            self.attempt(loop, "longer steps", self.widen_steps, loop)
+        for loop in self.loops():
+            self.attempt(loop, "longer steps", self.widen_steps if has_dots else self.unroll_steps, loop)
 
     def attempt(self, at: Op, what: str, change: Callable[..., bool], *args: Any) -> None:
         if self.changes(at, what, change, *args):
@@ -128,7 +132,8 @@ class _Retiler:
 
     def widen_programs(self, product: Product) -> bool:
         context, tiling = self.context, self.context.tiling
-        if not product.is_small() or not product.gains_clearly(self.affine.facts):
+        planned = tiling.factors if tiling and tiling.factors != (1, 1) else (2, 2)
+        if not product.is_small() or not product.gains_clearly(self.affine.facts, planned):
             return False
         self.check_programs()
         if product.is_chain:
@@ -211,7 +216,7 @@ class _Retiler:
         return "none would end this launch sooner, with a block for each unit and sums in the same order"
 
     def stack_programs(self) -> bool:
-        function, (count, largest) = self.function, plan.programs_to_stack(self.module)
+        function, (count, largest) = self.function, plan.programs_to_stack(self.module, self.affine)
         if count == 1:
             return False
         self.check_programs()
@@ -300,6 +305,24 @@ class _Retiler:
         stack_steps(self.function, loop, count)
         loop.trips, self.has_warps = (loop.trips[0] // count, -(-loop.trips[1] // count)), True
         self.module.packing = Packing(is_merged=True)
+        self.context.note("hint", loop.loc, message)
+        return True
+
+    def unroll_steps(self, loop: scf.For) -> bool:
+        """The steps of a recurrence need each other, but their loads can still be started many at a time."""
+        facts, warps = self.affine.facts, self.module.num_warps
+        count = plan.steps_to_unroll(loop, warps * self.module.warp_size)
+        loads = {op for op in loop.body.ops if op.is_load}
+        if count == 1 or loop not in self.loops() or not loads <= unwritten(loop, facts, self.context.apart):
+            return False
+        message = f"{count} steps in each turn, because one step loads only {plan.step_bytes(loop)} bytes"
+        stages = warps * _RING_BYTES // (count * plan.step_bytes(loop))
+        block = next(block for block in blocks_in(self.function) if loop in block.ops)
+        at, (ops, results) = block.ops.index(loop), unroll(loop, count)
+        main, rest = (op for op in ops if isinstance(op, scf.For))
+        main.attrs["tt.num_stages"], rest.is_brief = stages + 1, False
+        block.ops[at : at + 1] = ops
+        replace_uses(self.function, dict(zip(loop.results, results, strict=True)))
         self.context.note("hint", loop.loc, message)
         return True
 

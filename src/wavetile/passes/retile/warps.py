@@ -20,13 +20,12 @@ from wavetile.hardware import Chip
 from wavetile.ir import Module, Value
 from wavetile.ir.dialects import scf, tt
 
-from .plan import FEW_WARPS, MOST_DOT_WARPS, access_bytes
+from .plan import FEW_WARPS, LEAST_COPY, MOST_DOT_WARPS, access_bytes
 
 _COMFORTABLE = 128  # registers of tile data in a thread; with more, too few warps are resident
 _COMFORTABLE_IN_LOOPS = 255  # a loop may want few warps, to sync less
 _MOST_ELEMENTS = 256  # of one tile in a thread; each is an instruction for every op, and compiling slows
 _PER_REDUCTION = 12  # elements in a thread that pay for its shuffles and barriers
-_LEAST_COPY = 4  # bytes that a thread can copy to a ring
 _PER_TRANSPOSE = 8  # elements in a thread, where rows are not aligned
 _TRANSPOSE_WARPS = 8  # to have this many, a thread makes do with half as many elements
 _ROWS_PER_WARP = 16  # the fewest that a matrix instruction has
@@ -85,9 +84,9 @@ def fitting_warps(module: Module, chip: Chip, affine: Affine) -> tuple[int, str]
         warps = given if excess(warps, registers) else warps
         reason = f"the largest access would give each thread under {VECTOR_BYTES} bytes"
     elif largest <= given * lanes:
-        while warps > 1 and max(map(access_bytes, accesses)) < warps * lanes * _LEAST_COPY:
+        while warps > 1 and max(map(access_bytes, accesses)) < warps * lanes * LEAST_COPY:
             warps //= 2
-        reason = f"a thread can fetch no less than {_LEAST_COPY} bytes several steps ahead"
+        reason = f"a thread can fetch no less than {LEAST_COPY} bytes several steps ahead"
     if largest > warps * lanes * _MOST_ELEMENTS:
         warps = min(largest // (lanes * _MOST_ELEMENTS), chip.max_warps)
         reason = f"each thread would compute {largest // (given * lanes)} elements of one tile"
