@@ -121,7 +121,7 @@ class _Kernel:
         self.emit(f"acc = tl.full({(m, n)}, {self.rarely(0, 1)}, tl.{summed})")
         bound = self.rarely("deep", f"tl.minimum(deep, i * {m} + {m})", "deep - j * 16", "deep - h * 64")
         advances, is_masked = self.odds(0.5), self.odds(0.7)
-        self.emit(f"for s in range(0, {bound}, {k}):")
+        self.emit(f"for s in range(0, {bound if self.odds(0.8) else k}, {k}):")  # one step is no loop
         test = self.pick(["(at{} < deep - s)", "(s + at{} < deep)"])
         a = self.load("a" if advances else "a + s", row_terms + [test.format("[None, :]")] * is_masked)
         b = self.load(

@@ -100,6 +100,19 @@ def test_threads_copy_the_longer_rows_where_they_start_inside_sectors():
     assert "1 to shared memory by TMA, 3 ahead" in said(compiled, "loop")
 
 
+def test_a_dot_without_a_loop_is_merged():
+    @wavetile.jit
+    def scores(a, b, c, N):
+        at = tl.arange(0, 32)
+        row, col = tl.program_id(0) * 32 + at[:, None], tl.program_id(1) * 32 + at[None, :]
+        x, y = tl.load(a + row * 32 + at[None, :]), tl.load(b + at[:, None] * N + col)
+        tl.store(c + row * N + col, tl.dot(x, y))
+
+    a, b, c = random(160, 32), random(32, 224), np.zeros((160, 224), np.float32)
+    assert "one tile of 64x128" in said(scores[5, 7](a, b, c, 224, units=1))
+    assert_allclose(c, a.astype(np.float32) @ b.astype(np.float32), atol=1e-3)
+
+
 def test_a_small_grid_keeps_its_blocks_and_says_why():
     _, compiled = multiply(random(128, 512), random(512, 256))
     assert compiled.binary.programs_per_block == 1

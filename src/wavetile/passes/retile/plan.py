@@ -187,15 +187,16 @@ def most_packed_steps(loop: scf.For, affine: Affine) -> int:
 
 
 class Product:
-    """A dot in a loop, and the sides of the grid along which programs share one of its operands."""
+    """A dot, and the sides of the grid along which programs share one of its operands."""
 
-    def __init__(self, function: tt.Func, loop: scf.For, dot: tt.Dot) -> None:
+    def __init__(self, function: tt.Func, loop: scf.For | None, dot: tt.Dot) -> None:
         self.function, self.loop, self.dot = function, loop, dot
+        self.owner, self.carried = loop or function, loop.carried if loop else []
         self.shape: tuple[int, int] = dot.c.type.shape
         dots = [op for op in function.walk() if isinstance(op, tt.Dot)]
         # The order of such sums depends on the layout, and so on the tile.
         self.is_chain = any(isinstance(op, tt.Reduce | tt.Scan) for op in unchecked(function)) or (
-            len(dots) > 1 and not all(op.c in loop.carried for op in dots)
+            len(dots) > 1 and not all(op.c in self.carried for op in dots)
         )
         self.flat: Flattened | None = None
         self.sides = self.sides_among([Coordinate(program_ids(function, axis), axis) for axis in range(3)])
@@ -210,13 +211,16 @@ class Product:
 
     @staticmethod
     def of(function: tt.Func) -> Product | None:
-        loops = (op for op in function.walk() if isinstance(op, scf.For))
-        dots = [(loop, op) for loop in loops for op in loop.body.ops if type(op) is tt.Dot]
-        return Product(function, *dots[0]) if dots and dots[0][1].c.type.rank == 2 else None
+        """The first in a loop; or a plain one, in a kernel without loops."""
+        loops = [op for op in function.walk() if isinstance(op, scf.For)]
+        homes: list[Any] = [*loops] or [None]
+        dots = [(loop, op) for loop in homes for op in (loop or function).body.ops if type(op) is tt.Dot]
+        found = Product(function, *dots[0]) if dots and dots[0][1].c.type.rank == 2 else None
+        return found if found and (loops or not found.is_chain) else None
 
     def sides_among(self, coordinates: list[Coordinate]) -> list[Coordinate | None]:
         sides: list[Coordinate | None] = [None, None]
-        inside, operands = defined_in(self.loop), (self.dot.a, self.dot.b)
+        inside, operands = defined_in(self.owner), (self.dot.a, self.dot.b)
         for coordinate in (each for each in coordinates if each.ids):
             differing = varying(self.function, coordinate.ids)
             for side, (own, shared) in enumerate((operands, operands[::-1])):
@@ -265,16 +269,16 @@ class Product:
         chip, lanes = context.chip, module.warp_size
         values = set().union(*grown)
         scales = {v: prod(f for f, each in zip(factors, grown, strict=True) if v in each) for v in values}
-        dots = [op for op in self.loop.body.ops if isinstance(op, tt.Dot)]
+        dots = [op for op in self.owner.body.ops if isinstance(op, tt.Dot)]
         operands = {v: v.type.size * scales.get(v, 1) for dot in dots for v in (dot.a, dot.b)}
         held = accumulator_registers(self.function, scales) / lanes
         m, n = map(prod, zip(self.shape, factors, strict=True))
         # More warps would only repeat the work on a chain's rows.
         warps = FEW_WARPS if held <= FEW_WARPS * _ACCUMULATORS or self.is_chain else MOST_DOT_WARPS
         # Warps of one block multiply in step, while one block's dots run beside another's arithmetic.
-        if warps > FEW_WARPS and any(dot.c not in self.loop.carried for dot in dots):
+        if warps > FEW_WARPS and any(dot.c not in self.carried for dot in dots):
             return None
-        computed = [v for v in operands if v.op in self.loop.body.ops and not loaded_as_zeros(v)]
+        computed = [v for v in operands if v.op in self.owner.body.ops and not loaded_as_zeros(v)]
         held += sum(operands[v] for v in computed) / lanes
         stage = sum(size * byte_size(v.type.element) for v, size in operands.items())
         fits_shared = stage * (chip.default_stages - 1) <= chip.shared_bytes
@@ -298,7 +302,8 @@ class Product:
         (m, n), found = self.shape, [Tiling()]
         goals = [_MIDDLE if m * n >= 64 * 64 else _SMALL, _BIG if m <= _BIG[0] else _BIG[::-1]]
         may_turn = context.chip.has_wgmma and n <= _BIG[0] and bool(self.odd_sizes(self.dot.b, affine.facts))
-        for place, goal in enumerate(goals + [_BIG[::-1]] * may_turn):
+        # Without a loop, only other blocks can hide the loads.
+        for place, goal in enumerate(goals + [_BIG[::-1]] * may_turn if self.loop else goals[:1]):
             rows, columns = (max(goal[i] // self.shape[i], 1) if grown[i] else 1 for i in (0, 1))
             gain = tile_time(m, n) * rows * columns / tile_time(m * rows, n * columns)
             is_new = all(each.factors != (rows, columns) for each in found)
@@ -453,7 +458,7 @@ class _Asker:
                 faults += [step("eq", turns, number(0))] if tiling.is_turned else [turns] * (columns > rows)
             if n:
                 faults += [step("slt", blocks, number(units * 7 // 8))]
-                trips = self.trips(product.loop)
+                trips = self.trips(product.loop) if product.loop else None
                 if trips is not None:  # if not, as with a split K, hope for many
                     depth = step("muli", trips, number(product.dot.a.type.shape[1]))
                     faults += [step("slt", depth, number(rows * columns // _DEPTH_BY_AREA))]

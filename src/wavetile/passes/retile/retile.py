@@ -151,7 +151,7 @@ class _Retiler:
         m, n = map(prod, zip(product.shape, factors, strict=True))
         how = f"as one tile of {m}x{n}, because they load the same operands"
         self.share_blocks(product.dot, prod(factors), tiling.warps, packing, how)
-        product.loop.attrs.pop("tt.num_stages", None)  # the author's were for other tiles
+        product.owner.attrs.pop("tt.num_stages", None)  # the author's were for other tiles
         context.options = context.options._replace(
             num_stages=None, matrix_instr_nonkdim=tiling.instruction_size
         )
