@@ -6,7 +6,7 @@ import torch
 
 import wavetile
 import wavetile.language as tl
-from tests.passes.layouts.test_quantised import K, arguments, matmul
+from tests.passes.layouts.test_quantised import K, arguments, check_packed_columns, matmul
 
 
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
@@ -71,3 +71,7 @@ def test_mxfp4_weights_are_exact(rows):
     values = torch.cat([sizes, -sizes])[torch.stack([b & 15, b >> 4], 2).flatten(1)]
     weights = values * 2.0 ** (scales.double() - 127).repeat_interleave(32, 1)
     assert torch.equal(out.cpu().double(), weights.T[picked])
+
+
+def test_programs_with_few_rows_merge_along_their_packed_columns():
+    check_packed_columns(lambda array: torch.from_numpy(array).cuda(), lambda tensor: tensor.cpu().numpy())

@@ -115,8 +115,9 @@ class _Kernel:
         expert = " + tl.load(u_int32 + i) * 16" * self.odds(0.2)
         shared = self.pick([2, 2, 4, 3]) if self.odds(0.25) else 1  # steps of K that load the same element
         depth = f"(at[:, None] // {shared})" if shared > 1 else "at[:, None]"
+        stored = "int8" if self.odds(0.25) else dtype
         self.emit(
-            f"a = {left}", f"b = x_{dtype} + 32{expert} + {depth} * {down} + {cols}[None, :] * {across}"
+            f"a = {left}", f"b = x_{stored} + 32{expert} + {depth} * {down} + {cols}[None, :] * {across}"
         )
         self.emit(f"acc = tl.full({(m, n)}, {self.rarely(0, 1)}, tl.{summed})")
         bound = self.rarely("deep", f"tl.minimum(deep, i * {m} + {m})", "deep - j * 16", "deep - h * 64")
@@ -127,6 +128,9 @@ class _Kernel:
         b = self.load(
             "b" if advances else f"b + s * {down}", col_terms + [test.format("[:, None]")] * is_masked
         )
+        if self.odds(0.2):
+            b = f"({b} + tl.reshape(tl.arange(0, {k * n}) % 3, {(k, n)}).to(tl.{stored}))"
+        b += f".to(tl.{dtype})" * (stored != dtype)
         if shared > 1:
             b = f"({b} + (at[:, None] % {self.rarely(shared, 3, 128)}).to(tl.{dtype}))"
         if dtype == "float16" and self.odds(0.15):

@@ -48,7 +48,8 @@ def to_halves(lw: Lowering, op: arith.Cast) -> list[Value] | None:
         return None
     for pair in zip(distinct[::2], distinct[1::2], strict=True):
         if isinstance(op, arith.SIToFP | arith.UIToFP):
-            both = _converted(lw, pair, isinstance(op, arith.SIToFP), to)
+            is_signed = isinstance(op, arith.SIToFP)
+            both = (_differences(lw, pair, to) if is_signed else None) or _converted(lw, pair, is_signed, to)
         else:
             both = code.bitcast(found[0], Vector(2, to)) if (found := _bits_of_pair(lw, pair)) else None
         if both is None:
@@ -70,6 +71,18 @@ def _field(lw: Lowering, value: Value, is_signed: bool) -> tuple[Value, _Field |
     if low >= 0 and high < 256:
         return root, _Field(high.bit_length(), False, offset)
     return root, _Field(8, True, offset) if low >= -128 and high < 128 else None
+
+
+def _differences(lw: Lowering, pair: Sequence[Value], to: Float) -> Value | None:
+    """Where zero points are small integers too, both sides get the same bias, and it cancels."""
+    code, ops = lw.code, [value.op for value in pair if isinstance(value.op, llvm.BINARY["sub"])]
+    bounds = [code.bounds(side) for op in ops for side in op.operands]
+    if len(ops) < 2 or not all(0 <= low < high < 128 for low, high in bounds):
+        return None
+    bits, one = max(high for _, high in bounds).bit_length(), to_bits(float(1 << to.mantissa_bits), to)
+    words = (_side_by_side(lw, sides, bits) for sides in zip(*(op.operands for op in ops), strict=True))
+    a, b = (lw.mask_and_flip(word, ((1 << bits) - 1) * _BOTH, one * _BOTH) for word in words)
+    return code.binary("fsub", code.bitcast(a, Vector(2, to)), code.bitcast(b, Vector(2, to)))
 
 
 def _converted(lw: Lowering, pair: Sequence[Value], is_signed: bool, to: Float) -> Value | None:
@@ -124,6 +137,8 @@ def _bits_of_pair(lw: Lowering, pair: Sequence[Value], depth: int = 0) -> tuple[
 def _side_by_side(lw: Lowering, pair: Sequence[Value], bits: int) -> Value:
     """A word whose halves start with the low `bits` of each."""
     (low, first), (high, second) = (_byte(lw, value, bits) for value in pair)
+    if low is high and (first, second) == (0, 2):
+        return low
     return lw.permute(low, high, [first, first, 4 + second, 4 + second])
 
 

@@ -117,3 +117,35 @@ def test_floats_are_built_from_bits_in_pairs(wide):
     decode_fp4[(1,)](src, dst := np.zeros(2048, np.float16), wide)
     x = np.stack([src & 15, src >> 4], 1).ravel().astype(np.uint16)
     assert_array_equal(dst.view(np.uint16), (x & 8) << 12 | (x & 7) << 9 | 1)
+
+
+@wavetile.jit
+def packed_columns(a, w, zeros, out):
+    """Each word has 8 columns, in an order that a table gives."""
+    rows, k, words = tl.arange(0, 16)[:, None], tl.arange(0, 32), tl.program_id(0) * 4 + tl.arange(0, 4)
+    order = tl.reshape(tl.arange(0, 4)[:, None] + tl.arange(0, 2) * 4, (1, 8))
+    shifts, acc = tl.reshape(tl.broadcast_to(order * 4, (128, 8)), (32, 32)), tl.zeros((16, 32), tl.float32)
+    for start in range(0, 256, 32):
+        at = (start + k[:, None]) * 32 + words
+        b, zero = tl.load(w + at), tl.load(zeros + at)
+        for _ in tl.static_range(3):
+            b, zero = tl.interleave(b, b), tl.interleave(zero, zero)
+        b = (b >> shifts & 15) - (zero >> shifts & 15)
+        acc = tl.dot(tl.load(a + rows * 256 + start + k), b.to(tl.float16), acc)
+    tl.store(out + rows * 256 + tl.program_id(0) * 32 + k, acc)
+
+
+def check_packed_columns(place=lambda array: array, fetch=lambda array: array):
+    rng = np.random.default_rng(0)
+    a, out = rng.integers(-2, 3, (16, 256)).astype(np.float16), place(np.zeros((16, 256), np.float32))
+    w, zeros = rng.integers(-(2**31), 2**31, (2, 256, 32), np.int32)
+    compiled = packed_columns[(7,)](place(a), place(w), place(zeros), out, units=1)
+    b, zero = (
+        (x[..., None] >> np.array([0, 16, 4, 20, 8, 24, 12, 28]) & 15).reshape(256, 256) for x in (w, zeros)
+    )
+    assert_array_equal(fetch(out), a.astype(np.float32) @ (b - zero) * (np.arange(256) < 224))
+    assert compiled.binary.programs_per_block == 4
+
+
+def test_programs_with_few_rows_merge_along_their_packed_columns():
+    check_packed_columns()

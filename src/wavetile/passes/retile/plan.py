@@ -28,6 +28,7 @@ from wavetile.ir.dialects.arith import constant_of
 from wavetile.ir.rewrite import defined_in
 from wavetile.ir.types import Float, Tile, byte_size, i32
 from wavetile.passes.context import Context
+from wavetile.passes.layouts.tile_flow import packed_loads
 from wavetile.passes.target import Target
 from wavetile.support.intervals import Interval
 
@@ -302,12 +303,14 @@ class Product:
         (m, n), found = self.shape, [Tiling()]
         goals = [_MIDDLE if m * n >= 64 * 64 else _SMALL, _BIG if m <= _BIG[0] else _BIG[::-1]]
         may_turn = context.chip.has_wgmma and n <= _BIG[0] and bool(self.odd_sizes(self.dot.b, affine.facts))
+        # Packed weights have short rows, and much upkeep in a step. So they gain even with no rows to add.
+        goals += [(m, _SMALL[1])] * bool(m < _SMALL[0] and not may_turn and packed_loads(self.dot.b))
         # Without a loop, only other blocks can hide the loads.
         for place, goal in enumerate(goals + [_BIG[::-1]] * may_turn if self.loop else goals[:1]):
             rows, columns = (max(goal[i] // self.shape[i], 1) if grown[i] else 1 for i in (0, 1))
             gain = tile_time(m, n) * rows * columns / tile_time(m * rows, n * columns)
             is_new = all(each.factors != (rows, columns) for each in found)
-            if gain >= _GAIN and is_new and m * rows >= _SMALL[0]:
+            if gain >= _GAIN and is_new and m * rows >= min(goal[0], _SMALL[0]):
                 tiling = self.fitted((rows, columns), grown, module, context)
                 found += [tiling._replace(is_turned=place == len(goals))] if tiling else []
         return found

@@ -33,6 +33,16 @@ class Widening(Resizing):
         self.affine, self.seeds = affine, seeds
         self.needs.update({(seed, None): Drift(terms) for seed, terms in seeds.items()})
 
+    def need(self, value: Value, axis: Axis, depth: int = 0) -> Drift:
+        """A table that all instances share, such as the shifts that unpack a word, is just repeated."""
+        if (
+            value not in self.varying
+            and isinstance(value.op, tt.Reshape)
+            and long_axis(value, axis) is not None
+        ):
+            self.needs[value, axis] = Drift()
+        return super().need(value, axis, depth)
+
     def uniform(self, value: Value, user: Op) -> Terms:
         form = self.affine.opened(self.affine.form(value))
         if form.varying:
@@ -84,6 +94,13 @@ class Widening(Resizing):
         return drift
 
     def copy(self, op: Op, axis: int) -> Op:
+        if isinstance(op, tt.Reshape) and op.result not in self.varying:
+            shape = op.result.type.shape
+            copies = *shape[:axis], int(self.factor), *shape[axis:]
+            axes = tuple(n + (n >= axis) for n in range(len(shape)))
+            return tt.Reshape(
+                spread(self.code, op.result, axes, copies), type=self.type(op.result.type, axis)
+            )
         new: Any = super().copy(op, axis)
         if isinstance(op, tt.MakeRange):
             new.end = op.start + new.result.type.size
