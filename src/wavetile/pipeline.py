@@ -125,6 +125,7 @@ PIPELINE = {
         Pass("targets.nvidia.passes.warp_groups:feed_warp_groups", needs="has_wgmma", after="stage_operands",
              unless=BUFFERS),
         Pass("targets.nvidia.passes.pointer_tma:load_by_tma", optional=True, needs="has_tma"),
+        Pass("targets.nvidia.passes.pointer_tma:store_by_tma", optional=True, needs="has_tma"),
         Pass("targets.nvidia.passes.producers:split_producer", optional=True, needs="has_tma"),
         Pass("passes.schedule.pipeline_loops", optional=True, after="stage_operands split_producer"),
         Pass("targets.nvidia.passes.warp_groups:use_warp_groups", needs="has_wgmma", unless=BUFFERS),

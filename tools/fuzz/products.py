@@ -16,9 +16,12 @@ class Products(Dots):
         self.emit(f"{(name := self.name())} = {expression}")
         return name
 
-    def matrix(self, dtype, rows, columns, by_columns):
+    def matrix(self, dtype, rows, columns, by_columns, place=None):
         """The pointers to a tile, and the distance between its rows and between its columns."""
         pitch = self.pick(["pitch", "pitch", "pitch", 144, 144, "(pitch - 16)", "one * pitch"])
+        if place and self.odds(0.15):  # as in a grouped matmul
+            loaded = f"tl.load(x_int32 + {place})"
+            pitch = self.line(self.pick([f"({loaded} & 1) * 16 + 128", f"({loaded} + 4) * 16"]))
         down, across = (self.rarely(1, "one"), pitch) if by_columns else (pitch, self.rarely(1, "one", 2))
         base = f"x_{dtype}{self.rarely('', ' + 16', ' + m', ' + minus * 16')}"
         return f"{base} + {rows}[:, None] * {down} + {columns}[None, :] * {across}", down, across
@@ -95,8 +98,8 @@ class Products(Dots):
         rows, row_terms = self.edge(row, "tall", "[:, None]")
         columns, column_terms = self.edge(self.line(f"tl.arange(0, {n})"), "n", "[None, :]")
         stored = [self.quantised(types[0]) for _ in range(2)]
-        left, _, left_step = self.matrix(stored[0][0], self.paged(rows), depth, self.odds(0.25))
-        right, right_step, _ = self.matrix(stored[1][0], depth, columns, self.odds(0.4))
+        left, _, left_step = self.matrix(stored[0][0], self.paged(rows), depth, self.odds(0.25), place)
+        right, right_step, _ = self.matrix(stored[1][0], depth, columns, self.odds(0.4), place)
         left, right = self.line(left), self.line(right)
         acc = self.let(f"tl.full({(m, n)}, {self.rarely(0, 1)}, tl.{types[1]})", (m, n), types[1])
         (header, start), advances = self.steps(k, self.pick(["deep"] * 3 + [96])), self.odds(0.6)
@@ -160,6 +163,8 @@ class Products(Dots):
             b = self.masked_load(pointers, terms, (k, n), storage).name
             if count > 1:
                 b = f"({b} >> ({packed} % {count} * {bits} & 31) & {(1 << bits) - 1})"
+            if self.odds(0.2):
+                b = f"({b}.to(tl.int32) - ({shared('uint8')}.to(tl.int32) & {self.pick([3, 15, 127, 255])}))"
             zero = self.pick(["", " - 8", " - 128", f" - {shared('uint8')}.to(tl.{wide})"])
             scale = self.pick(["", f" * {shared(types[0])}.to(tl.{wide})", " * 2"])
             b = self.let(f"(({b}.to(tl.{wide}){zero}){scale}).to(tl.{types[0]})", (k, n), types[0])

@@ -21,4 +21,5 @@ class Options(NamedTuple):
     kpack: int = 1
     default_dot_input_precision: str | None = None  # None: tf32 on NVIDIA, ieee on AMD
     units: int = 0  # to fill with blocks, if not the card's: with few, a small grid is treated as a large one
+    writes_maps: bool = True  # the driver lets a kernel write tensor maps
     skip_passes: tuple[str, ...] = ()  # optional passes to leave out, to find a miscompile

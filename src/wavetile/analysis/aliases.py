@@ -49,7 +49,7 @@ def arguments_behind(access: Any, facts: Facts) -> set[int] | None:
     """The arguments that an access's address may come from; None if it may come from elsewhere."""
     function, found = facts.function, set()
     pending: list[Value] = [access.ptr if hasattr(access, "ptr") else access.desc]
-    if isinstance(access, wt.RowLoad):  # its map covers all memory, and its indices are made of an address
+    if isinstance(access, wt.RowLoad | wt.RowStore):  # its map covers all memory; its indices are an address
         pending = list(_made_integers(access.indices[0]))
     for value in pending:  # grows as it goes
         if value in function.body.args:

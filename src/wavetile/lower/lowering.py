@@ -90,7 +90,7 @@ class Lowering(ABC):
         self.context = context
         self.chip = context.chip
         self.num_warps, self.programs_per_block = module.num_warps, module.programs_per_block
-        self.warp_size = module.warp_size
+        self.warp_size, self.shared_bytes = module.warp_size, module.attrs.get("ttg.shared", 0)
         self.code = Arithmetic(self.folds)
         self.float_flags = "contract" if context.options.enable_fp_fusion else ""
         # Of tiles that may still be on their way from memory.

@@ -157,6 +157,7 @@ class Launcher:
         return parse_options(self.source.name, {"debug": self.source.debug, **shared, **keywords})
 
     def _request(self, call: Call, options: Options, grid: Grid, device: Device) -> Request:
+        options = options if device.writes_maps else options._replace(writes_maps=False)
         variants = self.variants(self.source.specialise(call), options, device.target)
         answers = variants.answer(call.values, grid if all(grid) else (1, 1, 1), call.tensors)
         return Request(variants, answers, device)

@@ -31,8 +31,9 @@ def grouped(table, sizes, reachable):
         tile += 1
 
 
-def test_loaded_descriptors_get_a_ring_of_whole_vectors():
-    ptx = grouped.compile(np.zeros(3, np.int64), np.zeros(5, np.int32), (), target="sm_90").asm["ptx"]
+def test_loaded_descriptors_get_a_ring_of_whole_vectors_where_no_map_can_be_written():
+    tables = np.zeros(3, np.int64), np.zeros(5, np.int32)
+    ptx = grouped.compile(*tables, (), target="sm_90", writes_maps=False).asm["ptx"]
     assert re.search(r"cp.async.c..shared.global .*, 16", ptx) and "st.global.v4" in ptx
 
 

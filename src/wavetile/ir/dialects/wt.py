@@ -9,7 +9,7 @@ from wavetile.ir.core import Block, Op, Value, op
 from wavetile.ir.types import Pointer, Tile, Type, i32, i64
 from wavetile.layout import Layout, Linear, gf2
 
-from .tt import Cached, DescriptorLoad, Dot, PointerAccess, pointed_to
+from .tt import Cached, DescriptorLoad, DescriptorStore, Dot, PointerAccess, pointed_to
 from .ttg import MemDescView
 
 
@@ -176,3 +176,42 @@ class RowLoad(DescriptorLoad):
 
     def verify(self) -> None:
         """Its indices are the map's, not the tile's."""
+
+
+@op("wt.row_store")
+class RowStore(DescriptorStore):
+    """The same for a store."""
+
+    syntax = None
+    transposed: bool = False
+
+    def verify(self) -> None:
+        """Its indices are the map's, not the tile's."""
+
+
+@op("wt.claim_maps", writes="")
+class ClaimMaps(Op):
+    """The address of room for `count` tensor maps, which is this block's own until `wt.release_maps`."""
+
+    count: int
+
+    def infer(self) -> Type:
+        return i64
+
+
+@op("wt.release_maps", writes="")
+class ReleaseMaps(Op):
+    room: Value
+
+
+@op("wt.restride", writes="")
+class Restride(Op):
+    """A copy of a row map with another stride, as map `number` of the `room`. No load may be using that."""
+
+    desc: Value
+    row_bytes: Value
+    room: Value
+    number: int
+
+    def infer(self) -> Type:
+        return self.desc.type

@@ -32,6 +32,9 @@ def expand_descriptors(module: Module, context: Context) -> None:
     kept = {each for each in direct if context.target.has_descriptor(each, module)}
     # In a file of IR with layouts, TMA may have taken a descriptor already.
     kept.update(each for each in sources if any(user.name.startswith("ttng.") for user in uses[each]))
+    kept.update(
+        each for op in function.walk() if isinstance(op, wt.Restride) for each in (op.desc, op.result)
+    )
     Expansion(kept, context.options.sanitize).function(function)
 
 

@@ -66,8 +66,13 @@ class Threads:
     def want(self, shape: Shape, box: Shape) -> None:
         self.boxes[shape] = tuple(map(max, box, self.boxes.get(shape, box)))
 
-    def blocked(self, shape: Shape, order: Sequence[int] = (), sizes: Sequence[int] = ()) -> Blocked:
-        """Boxes of `sizes` (by default one element), with threads along `order` (by default row-major)."""
+    def blocked(
+        self, shape: Shape, order: Sequence[int] = (), sizes: Sequence[int] = (), whole_rows: bool = False
+    ) -> Blocked:
+        """Boxes of `sizes` (by default one element), with threads along `order` (by default row-major).
+
+        If warps take `whole_rows`, a thread has fewer rows to find and to mask, so its code is shorter.
+        """
         order = tuple(order or reversed(range(len(shape))))
         sizes = list(sizes or [1] * len(shape))
         # Longer runs along the lanes' own axis cost little, even where they are not vectors.
@@ -91,7 +96,9 @@ class Threads:
 
         lanes = spread(self.lanes, order)
         # Combining across warps costs a barrier, so warps take the other axes first.
-        warps = spread(self.warps, sorted(order, key=self.combined[shape].__contains__))
+        warps = spread(
+            self.warps, sorted(order[::-1] if whole_rows else order, key=self.combined[shape].__contains__)
+        )
         # A scan does best on runs within a thread. Across long rows, those cost no coalescing.
         if shape[order[0]] >= LONG_ROW:
             for axis in self.scanned[shape] - {order[0]}:
@@ -158,7 +165,7 @@ class AccessCost:
         # A small tile does better with every thread at work than with a few wide vectors.
         held = min(self.width, max(tile.size // threads.count, 1))
         sizes = [held if axis == self.axis else 1 for axis in axes]
-        self.encoding = threads.blocked(tile.shape, order, sizes)
+        self.encoding = threads.blocked(tile.shape, order, sizes, whole_rows=op.slow_path)
 
     def toward(self, other: Layout) -> Blocked:
         """Its encoding, but holding small squares if `other` runs crosswise: then both sides move vectors."""

@@ -29,6 +29,12 @@ def stages_of(loop: Op, context: Context) -> int:
     return context.chip.default_stages if asked is None else asked
 
 
+def nested_ops(function: tt.Func) -> set[Op]:
+    """Those that lie inside a loop."""
+    loops = [op for op in function.walk() if isinstance(op, scf.For | scf.While)]
+    return {op for loop in loops for block in loop.blocks for op in block.walk()}
+
+
 def has_rotated_loads(loop: scf.For) -> bool:
     return any(isinstance(op, wt.RotatedLoad) for op in loop.body.ops)
 

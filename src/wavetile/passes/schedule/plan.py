@@ -33,7 +33,7 @@ from wavetile.layout import SharedLayout, SharedLinear, gf2
 from wavetile.passes.context import Context
 
 from .address_slice import AddressSlice, free_values, thread_bytes
-from .loads import Loads, alternatives, fills_zeros, has_dots, has_rotated_loads, stages_of
+from .loads import Loads, alternatives, fills_zeros, has_dots, has_rotated_loads, nested_ops, stages_of
 from .schedule import Refill, Schedule, Stage, Way
 
 LATENCY = 1600  # cycles, while the memory is busy
@@ -87,6 +87,7 @@ class Planner:
         self.warps, self.context, self.chip = module.num_warps, context, context.chip
         self.facts = Facts(module.kernel)
         self.is_bound = context.options.binding_hints
+        self.nested = nested_ops(module.kernel)
 
     def plan(self, loop: scf.For, outer: scf.For | None) -> Schedule | str:
         """The schedule of a loop, which may lie directly in an `outer` one; or why it has none."""
@@ -102,7 +103,7 @@ class Planner:
 
         rings = []
         if not schedule.stages:  # a ring's barriers would tie together the warps that a producer has set free
-            rings = self.rings(loop, loads, outer is not None, distance, most)
+            rings = self.rings(loop, loads, loop in self.nested, distance, most)
         if rings:
             schedule = Schedule(rings, self.context.target.refill(loop), self.can_span(loop, outer, rings))
         moved = {ring.load for ring in rings}

@@ -20,7 +20,7 @@ from typing import Any
 
 from wavetile.analysis import Facts
 from wavetile.analysis.addresses import span_key
-from wavetile.analysis.affine import Affine, bounds, span, stride, unviewed
+from wavetile.analysis.affine import Affine, Terms, bounds, span, stride, unviewed
 from wavetile.analysis.checks import unchecked
 from wavetile.analysis.transfer import unit_of
 from wavetile.analysis.widths import beneath_views, describe, shortfalls
@@ -117,13 +117,16 @@ class _Version:
         self.ceilings: dict[Value, Value | None] = {}
         self.exact: set[Op] = set()  # if the test passes
         self.multiples: dict[Value, int] = {}
+        self.strides: dict[Value, None] = {}  # which are to be in 31 bits
 
     def run(self, places: list[tuple[Op, tt.PointerAccess]], context: Context) -> str | None:
         """Each access comes with the op of the block that holds it. Returns why there are two versions."""
         for holder, access in places:
-            self.expect_exact(access, holder)
+            terms = self.expect_exact(access, holder)
             if isinstance(holder, scf.For) and access.by_descriptor:
                 self.expect_whole_vectors(access)
+            if context.chip.has_tma:
+                self.expect_strides(terms)
         why = "an offset that depends on a loaded number may overflow; `tl.int64` would spare the copy"
         if context.chip.has_buffer_ops:  # on NVIDIA, it has not been timed
             why = why if self.exact else "an index that is divided may be negative"
@@ -133,6 +136,7 @@ class _Version:
         for op in (inner for outer in self.tail for inner in outer.walk()) if self.multiples else ():
             if isinstance(op, tt.PointerAccess) and op.by_descriptor:
                 self.expect_whole_vectors(op)
+                self.expect_strides(self.hopeful.form(op.ptr).terms if context.chip.has_tma else ())
         return self.fork(why) if self.multiples or self.exact else None
 
     def fork(self, why: str = "") -> str:
@@ -140,7 +144,8 @@ class _Version:
         names = ", ".join(map(describe, self.multiples))
         return f"for rows that are whole vectors or not: {names} decide" if names else f"since {why}"
 
-    def expect_exact(self, access: Any, loop: Op) -> None:
+    def expect_exact(self, access: Any, loop: Op) -> Terms:
+        """Returns the terms of its address, if that is a rectangle."""
         hopeful = self.hopeful
         forms = [hopeful.form(access.ptr)]
         if isinstance(loop, scf.For) and forms[0].base in loop.carried:
@@ -152,7 +157,7 @@ class _Version:
             and all(stride(terms, axis) is not None for axis in range(access.ptr.type.rank))
         )
         if not is_box or not any(hopeful.may_wrap_narrow(op) for form in forms for op in form.conditions):
-            return
+            return terms if is_box else ()
         doubted = {
             op
             for form in (*forms, *map(hopeful.excess, bounds(getattr(access, "mask", None))))
@@ -160,6 +165,7 @@ class _Version:
         }
         in_order = [op for op in self.facts.function.walk() if op in doubted and hopeful.may_wrap_narrow(op)]
         self.expect_ceilings([op.result for op in in_order])
+        return terms
 
     def expect_ceilings(self, values: list[Value]) -> None:
         before = dict(self.ceilings), set(self.exact)
@@ -186,6 +192,14 @@ class _Version:
             return code(type(op)(a, b)) if a and b else None
         return None
 
+    def expect_strides(self, terms: Terms) -> None:
+        """A tensor map takes no negative stride. Alone, that is not worth a second version."""
+        for factor in (factor for term in terms if term.tile for factor in term.factors):
+            factor = factor.op.src if isinstance(factor.op, arith.ExtSI) else factor
+            is_open = factor not in self.later and factor not in self.facts.function.body.args
+            if is_open and not intervals.contains((0, _MOST), self.facts.range(factor)):
+                self.strides[factor] = None
+
     def expect_whole_vectors(self, access: tt.PointerAccess) -> None:
         """A matrix's base and strides are most often aligned, and its last extent too."""
         wanted = []
@@ -204,6 +218,7 @@ class _Version:
         """No bit is set that should not be. A negative ceiling has the highest set."""
         code = self.code
         wrong = [(ceiling, ~_MOST) for ceiling in self.ceilings.values() if ceiling]
+        wrong += [(resized(code, value, i64), ~_MOST) for value in self.strides]
         wrong += [(resized(code, value, i64), factor - 1) for value, factor in self.multiples.items()]
         bits = [code(arith.AndI(value, code.constant(mask, i64))) for value, mask in wrong]
         return code(arith.CmpI("eq", reduce(lambda a, b: code(arith.OrI(a, b)), bits), code.constant(0, i64)))
@@ -211,8 +226,9 @@ class _Version:
     def rely(self, fast: Block) -> None:
         """What holds only in here is said of copies, so all that is computed from it is computed again."""
         code, known = Builder(loc=self.code.loc), {}
-        for value, factor in self.multiples.items():
-            known[value] = code(arith.AndI(value, code.constant(-factor, value.type)))
+        for value in self.multiples | self.strides:
+            bits = -self.multiples.get(value, 1) & (_MOST if value in self.strides else -1)
+            known[value] = code(arith.AndI(value, code.constant(bits, value.type)))
         inside, needed = set(fast.walk()), _sources(fast)
         for op in self.facts.function.walk():
             is_stale = op in self.exact or any(operand in known for operand in op.operands)

@@ -50,6 +50,7 @@ _MAP_UNSIGNED_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # by size
 _MAP_FLOAT_TYPES = {"fp16": 6, "fp32": 7, "fp64": 8, "bf16": 9}  # for reductions, and padding with NaN
 _MAP_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _MAP_L2_PROMOTION_128B = 2
+_MAP_WRITING_DRIVER = 12050  # before it, `tensormap.replace` is missing or takes strides in other units
 
 
 class _Cuda(Library):
@@ -87,6 +88,7 @@ class CudaDevice(GpuDevice):
         self.target = "sm_80" if as_ampere else target_name(GPUTarget("cuda", self.capability, 32))
         self.library = cuda = _library()
         cuda.call("cuInit", 0)
+        self.writes_maps = cuda.get(c_int, "cuDriverGetVersion").value >= _MAP_WRITING_DRIVER
         self.submit = cuda.functions.cuLaunchKernelEx
         self.index = index
         self.stream = torch._C._cuda_getCurrentRawStream

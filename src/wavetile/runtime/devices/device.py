@@ -75,6 +75,7 @@ class Program:
 class Device:
     target: str
     is_gpu = False
+    writes_maps = True  # as in `Options`
 
     def load(self, binary: Binary) -> Program:
         raise NotImplementedError

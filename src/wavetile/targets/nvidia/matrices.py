@@ -78,8 +78,8 @@ def swizzled(tile: Tile, axis: int) -> NvmmaShared | None:
 
 
 def copied_tile(access: Op) -> Tile:
-    """What a descriptor's load or store moves. Loads of two types may share a row map, so ask the load."""
-    return access.result.type if access.results else access.operands[0].type.block
+    """What a descriptor's load or store moves. Tiles of two types may share a row map, so ask the access."""
+    return access.result.type if access.results else access.operands[1].type
 
 
 def _copied_axis(access: Op) -> int:

@@ -29,6 +29,7 @@ from .ptxas_bugs import avoid_bugs
 
 TRIPLE = "nvptx64-nvidia-cuda"
 INLINE_PTX_VERSION = "8.8"  # CUDA 12.9's. On a card, the driver's own takes the place of any version.
+MAP_PTX_VERSION = "8.5"  # the first in which `tensormap.replace` takes a stride in bytes
 _HEADER = re.compile(r"\.version \S+\s+\.target \S+")
 
 
@@ -70,7 +71,8 @@ class Nvidia(Backend):
         """LLVM keeps to the instructions that we have run. The header allows the user all of the chip's."""
         job = codegen.Job(llir, TRIPLE, "sm_90a" if self.chip.has_wgmma else "sm_80", "+ptx81")
         (ptx,) = codegen.generate([job])
-        version = INLINE_PTX_VERSION if f'"{HAS_INLINE_PTX}"=' in llir else self.chip.ptx_version
+        version = MAP_PTX_VERSION if "tensormap.replace" in llir else self.chip.ptx_version
+        version = INLINE_PTX_VERSION if f'"{HAS_INLINE_PTX}"=' in llir else version
         header = f".version {version}\n.target {self.chip.ptx_target}"
         return {"ptx": avoid_bugs(_HEADER.sub(header, ptx.decode(), count=1))}
 

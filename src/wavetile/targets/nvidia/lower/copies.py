@@ -21,8 +21,12 @@ from .lowering import Instruction, NvidiaLowering, rule
 
 # Tensor cores and TMA see a thread's ordinary stores to shared memory only after this.
 _PUBLISH = "fence.proxy.async.shared::cta;"
+_AWAIT_STORES = "cp.async.bulk.wait_group 0;"  # which may still be using a tensor map
 _CORE_REGISTERS = 64 * 1024
 _WARP_GROUP = 128  # threads
+_MOST_UNITS = 144  # the SMs of a whole Hopper chip
+# In a room, each tensor map is followed by its stride plus one. The first is followed by the lock too.
+_MAP_BYTES, _KEY, _LOCK = 256, 128, 136
 
 
 @rule(ttg.LocalAlloc)
@@ -109,6 +113,85 @@ def _prefetch_rows(lw: NvidiaLowering, rows: Value, counts: Value) -> None:
 def row_map_origin(lw: NvidiaLowering, op: wt.RowMapOrigin) -> list[Value]:
     variable = lw.code.shared(llvm.AddressOf, ROW_MAP_ORIGIN, ROW_MAP_ORIGIN_BYTES, type=Address(1))
     return [lw.code.cast("ptrtoint", variable, i64)]
+
+
+@rule(wt.ClaimMaps)
+def claim_maps(lw: NvidiaLowering, op: wt.ClaimMaps) -> list[Value]:
+    """The module has a room for each block that can be resident, from whichever launches and streams.
+
+    A block tries its own SM's first. It cannot just take one of those, since preemption may move it.
+    """
+    code, size = lw.code, op.count * _MAP_BYTES
+    per_unit = lw.chip.resident_blocks(lw.num_warps, 0, lw.shared_bytes)
+    rooms = _MOST_UNITS * per_unit
+    pool = code.shared(llvm.AddressOf, "row_map_rooms", rooms * size + 128, type=Address(1))
+    first = code.and_(code.add(code.cast("ptrtoint", pool, i64), 127), -128)
+
+    def claim() -> list[Value]:
+        ptx = Instruction(lw)
+        room, start = ptx.results([i64]), ptx.inputs(first)
+        found = ptx.emit(
+            "{ .reg .pred taken; .reg .b32 n, old; .reg .b64 at;"
+            f" mov.u32 n, %smid; mul.lo.u32 n, n, {per_unit};"
+            f" again: rem.u32 n, n, {rooms}; mad.wide.u32 at, n, {size}, {start}; add.u32 n, n, 1;"
+            f" atom.acquire.gpu.global.exch.b32 old, [at+{_LOCK}], 1; setp.ne.u32 taken, old, 0;"
+            f" @taken bra again; mov.b64 {room}, at; }}"
+        )
+        for n in range(op.count):  # TMA may still have them as they were for an earlier block
+            _acquire_map(lw, code.add(found[0], n * _MAP_BYTES))
+        return found
+
+    nothing = [code.constant(0, i64)]
+    room = code.when(
+        code.icmp("eq", lw.uniform_warp_id(), 0), lambda: code.when(_elect(lw), claim, nothing), nothing
+    )
+    lw.warp_barrier()  # or ptxas takes the lanes for diverged from here on, and uses no uniform registers
+    return room
+
+
+@rule(wt.ReleaseMaps)
+def release_maps(lw: NvidiaLowering, op: wt.ReleaseMaps) -> None:
+    def release() -> None:
+        ptx = Instruction(lw)
+        lw.plain(_AWAIT_STORES)
+        ptx.emit(f"st.release.gpu.global.b32 [{ptx.inputs(lw.scalar(op.room))}+{_LOCK}], 0;")
+
+    _by_one_thread(lw, release)
+
+
+@rule(wt.Restride)
+def restride(lw: NvidiaLowering, op: wt.Restride) -> list[Value]:
+    """A room keeps its maps from block to block, and notes their strides, so they are seldom written."""
+    code, stride = lw.code, lw.scalar(op.row_bytes)
+    place, key = code.add(lw.scalar(op.room), op.number * _MAP_BYTES), code.add(stride, 1)
+
+    def write() -> None:
+        ptx = Instruction(lw)
+        to, source = ptx.inputs(place), ptx.inputs(lw.scalar(op.desc))
+        moves = [
+            f"ld.v2.b64 {{x, y}}, [{source}+{n}]; st.global.v2.b64 [{to}+{n}], {{x, y}};"
+            for n in range(0, 128, 16)
+        ]
+        ptx.emit(
+            f"{_AWAIT_STORES} {{ .reg .b64 x, y; {' '.join(moves)} }}"
+            f" st.global.b64 [{to}+{_KEY}], {ptx.inputs(key)};"
+            f" tensormap.replace.tile.global_stride.global.b1024.b64 [{to}], 0, {ptx.inputs(stride)};"
+            " fence.proxy.tensormap::generic.release.gpu;"
+        )
+        _acquire_map(lw, place)
+
+    def update() -> None:
+        ptx = Instruction(lw)
+        (known,) = ptx.emit(f"ld.global.b64 {ptx.results([i64])}, [{ptx.inputs(place)}+{_KEY}];")
+        code.when(code.icmp("ne", known, key), write)
+
+    _by_one_thread(lw, update)
+    return [code.cast("inttoptr", place, Address(0))]
+
+
+def _acquire_map(lw: NvidiaLowering, place: Value) -> None:
+    ptx = Instruction(lw)
+    ptx.emit(f"fence.proxy.tensormap::generic.acquire.gpu [{ptx.inputs(place)}], 128;")
 
 
 @rule(ttng.FenceAsync)

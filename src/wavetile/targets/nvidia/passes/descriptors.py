@@ -7,7 +7,7 @@ and waits for its copy on the spot.
 from __future__ import annotations
 
 from wavetile.ir import Builder, Module, Op, Value
-from wavetile.ir.dialects import gpu, tt, ttg, ttng
+from wavetile.ir.dialects import gpu, tt, ttg, ttng, wt
 from wavetile.ir.rewrite import blocks_in, replace_uses, users
 from wavetile.ir.types import MemDesc, TensorDesc, Tile, bf16, f16, f64, i32
 from wavetile.layout import NvmmaShared, gf2
@@ -98,6 +98,8 @@ def _store(b: Builder, op: tt.DescriptorStore | tt.DescriptorReduce) -> None:
         value = value.op.src
     buffer = b(ttg.LocalAlloc(value, type=_buffer_type(op)))
     kind = op.kind.removeprefix("u") if isinstance(op, tt.DescriptorReduce) else None
+    if isinstance(op, wt.RowStore) and not op.by_descriptor:  # an earlier one may be to the same place
+        b.add(ttng.BulkStoreWait([]))
     b.add(ttng.BulkStore(op.desc, op.indices, buffer, kind))
     b.add(ttng.BulkStoreWait([buffer]))
     if kind:  # as with any atomic, a barrier or a release that follows has to cover it

@@ -74,27 +74,31 @@ def refill(loop: scf.For) -> Refill:
 def overlap_stores(module: Module, context: Context) -> None:
     """In a loop, wait for a TMA store only when the next one needs its buffer.
 
-    That buffer then lives all along, so it cannot take turns with rings that end before the store.
+    That buffer then lives all along, so it cannot take turns with rings that end before the store. Only
+    a plain matmul is worth that.
     """
-    schedules = context.schedules.items()
-    brief = {loop for loop, each in schedules if each.by(Way.THREADS, Way.TMA) and not each.spans_tiles}
+    rings = {loop: each for loop, each in context.schedules.items() if each.by(Way.THREADS, Way.TMA)}
+    brief = {loop for loop, each in rings.items() if not each.spans_tiles and each.refill is not Refill.LAST}
     for block in blocks_in(module.kernel) if context.stage_limit not in (0, 1) else ():
-        for loop in [op for op in block.ops if isinstance(op, scf.For) and brief.isdisjoint(op.body.walk())]:
-            if buffers := _keep_buffers(loop.body):
+        for loop in [op for op in block.ops if isinstance(op, scf.For | scf.While)]:
+            if brief.isdisjoint(op for op in loop.walk() if op is not loop) and (
+                buffers := _keep_buffers(loop)
+            ):
                 at, last = block.ops.index(loop), ttng.BulkStoreWait(buffers, loc=loop.loc)
                 block.ops[at : at + 1] = [*(buffer.op for buffer in buffers), loop, last]
 
 
-def _keep_buffers(body: Block) -> list[Value]:
+def _keep_buffers(loop: Op) -> list[Value]:
     """Have the stores of each type share one buffer, which is not placed."""
     buffers: dict[MemDesc, Value] = {}
-    for wait in [op for op in body.ops if isinstance(op, ttng.BulkStoreWait) and op.buffers]:
-        (own,) = wait.buffers
-        kept = buffers.setdefault(own.type, ttg.LocalAlloc(type=own.type, loc=wait.loc).result)
-        body.ops.remove(wait)
-        at = body.ops.index(own.op)
-        body.ops[at : at + 1] = [wait, ttg.LocalStore(own.op.src, kept, loc=wait.loc)]
-        replace_uses(body, {own: kept})
+    for body in blocks_in(loop):
+        for wait in [op for op in body.ops if isinstance(op, ttng.BulkStoreWait) and op.buffers]:
+            if (own := wait.buffers[0]).op.src:
+                kept = buffers.setdefault(own.type, ttg.LocalAlloc(type=own.type, loc=wait.loc).result)
+                body.ops.remove(wait)
+                at = body.ops.index(own.op)
+                body.ops[at : at + 1] = [wait, ttg.LocalStore(own.op.src, kept, loc=wait.loc)]
+                replace_uses(body, {own: kept})
     return list(buffers.values())
 
 

@@ -1,16 +1,20 @@
-"""Loads of rectangles go to TMA, though the kernel has no descriptor for them.
+"""Loads and stores of rectangles go to TMA, though the kernel has no descriptor for them.
 
 A tile whose element (r, c) lies at `corner + r * stride + c` is a box of a tensor map. The map need not
 know the tensor. A *row map* covers all of memory, with four axes: pages, 16-byte steps, 256 rows and 256
 elements. The kernel makes the first two coordinates of an address, so one map serves any pointer.
 
 A mask `r < limit` or `c < limit` is the map's own edge. The box starts `limit` before that edge, from an
-address moved back by as much, and TMA fills what overhangs with zeros.
+address moved back by as much, and TMA fills what overhangs with zeros, or does not store it.
+
+So only the stride tells one row map from another. The launch makes the map if it can compute that. If not,
+the kernel copies one to a *room* in global memory that its block holds, and puts in the stride.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from wavetile.abi.binary import ROW_MAP_EXTENT, ROW_MAP_PAGE_BITS, Parameter
@@ -29,22 +33,26 @@ from wavetile.analysis.affine import (
     stride,
     times,
 )
-from wavetile.analysis.aliases import orders_loads
+from wavetile.analysis.aliases import orders_loads, storages_reached, unwritten
 from wavetile.analysis.launch import LaunchProgram
 from wavetile.analysis.widths import SECTOR_BYTES
-from wavetile.ir import Builder, Module, Op, Value
+from wavetile.ir import Block, Builder, Module, Op, Value
 from wavetile.ir.dialects import arith, scf, tt, ttg, ttng, wt
-from wavetile.ir.rewrite import blocks_in, remove_dead, replace_uses
+from wavetile.ir.rewrite import blocks_in, defined_in, remove_dead, replace_uses
 from wavetile.ir.types import Int, MemDesc, TensorDesc, Tile, byte_size, i32, i64
 from wavetile.layout import NvmmaShared
 from wavetile.passes.affine_code import scalar_sum
 from wavetile.passes.context import Context
-from wavetile.passes.schedule.loads import fills_zeros
+from wavetile.passes.schedule.loads import fills_zeros, has_dots, nested_ops
 from wavetile.passes.schedule.plan import early_loads
 from wavetile.support import intervals
+from wavetile.support.errors import Location
+from wavetile.targets.nvidia.matrices import swizzled
 
 LEAST_BYTES = 4096  # threads copy a smaller tile sooner than TMA starts
+LEAST_STAGES = 3  # that the buffers of stores must leave room for
 STRIDE_LIMIT = 1 << 40  # a tensor map's rows are fewer bytes apart than this
+_ANY_STRIDE = (("constant", 2048, 2048),)  # of a map that the kernel only copies
 
 
 class Edge(NamedTuple):
@@ -71,32 +79,91 @@ def load_by_tma(module: Module, context: Context) -> None:
     loops = [(block, op) for block in blocks_in(function) for op in block.ops if isinstance(op, scf.For)]
     if not any(isinstance(op, ttg.LocalAlloc) for _, loop in loops for op in loop.body.ops):
         return
-    facts, replaced, has_written = Facts(function), {}, _written_before(function)
-    affine, program = Affine(facts), LaunchProgram(facts)
+    facts, replaced = Facts(function), {}
+    maps, has_written = _RowMaps(facts, context), _written_before(facts, context)
+    nested = nested_ops(function)
     for block, loop in loops:
         early = early_loads(loop, facts, context)
         buffers = {
             op.src.op: op.result.type for op in loop.body.ops if isinstance(op, ttg.LocalAlloc) and op.src
         }
         longer = {_with_longer_rows(op) for op in loop.body.ops if isinstance(op, tt.Dot)}
-        b = Builder()
+        # A room takes microseconds to claim and give back, which pays only in a loop over tiles.
+        b, unsteady = Builder(), defined_in(loop if loop in nested else function)
         for op in loop.body.ops:
             b.loc = op.loc
             if isinstance(op, tt.Load) and op in early and op in buffers:
-                tile = _row_load(b, op, buffers[op], op.result in longer, affine, program)
-                if isinstance(tile, Value):
-                    replaced[op.result] = tile
-                    bits = tile.type.element.bits
-                    details = {"op": op.name, "vector_bits": 128, "element_bits": bits, "count": 1}
-                    context.note("access", op.loc, "TMA fetches the whole tile", **details)
+                box = maps.box(op, buffers[op], unsteady, op.result in longer)
+                if isinstance(box, Box):
+                    row_map, indices = maps.locate(block, b, op, box, buffers[op])
+                    tile = b(wt.RowLoad(row_map, indices, transposed=not box.along, type=op.result.type))
+                    replaced[op.result], tile.name = tile, op.result.name
                     continue
-                context.declined(op, "TMA", tile)
+                context.declined(op, "TMA", box)
             b.add(op)
         if loop in has_written and b.ops != loop.body.ops:
             block.ops.insert(block.ops.index(loop), ttng.FenceAsync(loc=loop.loc))
         loop.body.ops = b.ops
     replace_uses(function, replaced)
     remove_dead(function)
+
+
+def store_by_tma(module: Module, context: Context) -> None:
+    """In a loop over a matmul's tiles, TMA stores one tile while the next is computed."""
+    function = module.kernel
+    *_, outer = (op for op in (function, *function.body.ops) if op.region_fields or isinstance(op, tt.Access))
+    loops = [op for op in outer.walk() if isinstance(op, scf.For) and has_dots(op)]
+    if not isinstance(outer, scf.For | scf.While) or not loops:
+        return
+    # TMA keeps no order with the threads, so these must be all of the kernel's writes.
+    stores: list[Any] = [op for op in function.walk() if not op.region_fields and orders_loads(op)]
+    between = set(outer.walk()).difference(*(loop.walk() for loop in loops))
+    if not stores or not all(
+        isinstance(op, tt.Store) and op.ptr.type.rank == 2 and op in between for op in stores
+    ):
+        return
+    maps = _RowMaps(facts := Facts(function), context)
+    stores = [op for op in stores if not (op.slow_path and op.by_descriptor)]
+    buffers = {op: _buffer(op.value.type, facts.order(op.ptr)[0]) for op in stores}
+    boxes = {op: maps.box(op, buffers[op]) for op in stores}
+    reasons = [box for box in boxes.values() if isinstance(box, str)]
+    if not (is_passed(outer, facts, context) or _is_unordered(outer, facts)):
+        reasons.append("the loop may load what it stores")
+    # A producer's rings would last through a slow path too, but a kernel that writes maps has no producer.
+    copies = {
+        op: (not maps.claim) if loop.is_brief else LEAST_STAGES for loop in loops for op in loop.body.ops
+    }
+    taken = sum(n * op.result.type.nbytes for op, n in copies.items() if isinstance(op, ttg.LocalAlloc))
+    if taken + sum(each.nbytes for each in set(buffers.values())) >= context.chip.shared_bytes:
+        reasons.append(f"its buffer would leave the operands under {LEAST_STAGES} stages")
+    if reasons:
+        context.declined(next(iter(stores), outer), "TMA", reasons[0])
+        return
+    for block in blocks_in(outer):
+        for op in block.ops[:]:
+            if isinstance(op, tt.Store) and isinstance(box := boxes.get(op), Box):
+                row_map, indices = maps.locate(block, b := Builder(loc=op.loc), op, box, buffers[op])
+                b.add(wt.RowStore(row_map, op.value, indices, not box.along)).by_descriptor = op.by_descriptor
+                block.ops[block.ops.index(op) : block.ops.index(op) + 1] = b.ops
+    remove_dead(function)
+
+
+def _is_unordered(loop: Op, facts: Facts) -> bool:
+    """Whether each step ends by storing through descriptors, to where no analysis can follow.
+
+    Triton does not wait for such stores before the next step's loads, so no kernel can rely on their order.
+    """
+    ops: list[Any] = [op for op in loop.walk() if not op.region_fields and not getattr(op, "slow_path", 0)]
+    last = max((i for i, op in enumerate(ops) if op.is_load), default=0)
+    return not any(isinstance(op, wt.Order) for op in ops) and all(
+        i > last and isinstance(op, tt.Store) and op.by_descriptor and not storages_reached(op, facts)
+        for i, op in enumerate(ops)
+        if orders_loads(op)
+    )
+
+
+def _buffer(tile: Tile, along: int) -> MemDesc:
+    return MemDesc(tile.shape, tile.element, swizzled(tile, along))
 
 
 def _with_longer_rows(dot: tt.Dot) -> Value | None:
@@ -108,50 +175,93 @@ def _with_longer_rows(dot: tt.Dot) -> Value | None:
     return max(types, key=lambda tile: types[tile].shape[not getattr(types[tile].encoding, "transposed", 0)])
 
 
-def _written_before(function: tt.Func) -> set[Op]:
-    """The ops that a write or an atomic may come before. TMA sees those only after a fence."""
-    for i, outer in enumerate(function.body.ops[:-1]):
+def is_passed(op: Op, facts: Facts, context: Context) -> bool:
+    """Whether `op` is a loop whose writes reach none of its loads."""
+    loads = [inner for inner in op.walk() if inner.is_load]
+    return isinstance(op, scf.For) and unwritten(op, facts, context.apart).issuperset(loads)
+
+
+def may_stop(function: tt.Func) -> bool:
+    """Whether a thread can leave before the end, by failing an assertion."""
+    return any(
+        isinstance(op, wt.Trap) or (isinstance(op, wt.Report) and not op.only_warn) for op in function.walk()
+    )
+
+
+def _written_before(facts: Facts, context: Context) -> set[Op]:
+    """The ops that may load what the kernel has written. TMA sees that only after a fence."""
+    ops = facts.function.body.ops
+    for i, outer in enumerate(ops[:-1]):
         if any(map(orders_loads, outer.walk())):
-            return {op for later in function.body.ops[i:] for op in later.walk()}
+            return {op for later in ops[i + is_passed(outer, facts, context) :] for op in later.walk()}
     return set()
 
 
-def _row_load(
-    b: Builder, load: tt.Load, buffer: MemDesc, is_longer: bool, affine: Affine, program: LaunchProgram
-) -> Value | str:
-    """The tile as TMA loads it, or the reason why it cannot."""
-    facts, size = affine.facts, byte_size(buffer.element)
-    if not isinstance(buffer.encoding, NvmmaShared) or buffer.rank != 2:
-        return "its buffer is not laid out for warpgroups"
-    if max(buffer.shape) > ROW_MAP_EXTENT or buffer.size * size < LEAST_BYTES:
-        return f"the tile is under {LEAST_BYTES} bytes, or a side is over {ROW_MAP_EXTENT}"
-    if not fills_zeros(load):
-        return "masked elements are not zeros"
-    box = _box(load, 0 if buffer.encoding.transposed else 1, affine)
-    if isinstance(box, str):
+class _RowMaps:
+    def __init__(self, facts: Facts, context: Context) -> None:
+        self.facts, self.context, self.function = facts, context, facts.function
+        self.affine, self.program = Affine(facts), LaunchProgram(facts)
+        self.claim = next((op for op in self.function.body.ops if isinstance(op, wt.ClaimMaps)), None)
+
+    def box(
+        self, access: Any, buffer: MemDesc, unsteady: Collection[Value] = (), is_longer: bool = False
+    ) -> Box | str:
+        """What TMA would copy, or the reason why it cannot. A stride may not depend on `unsteady` values."""
+        facts, size = self.facts, byte_size(buffer.element)
+        if not isinstance(buffer.encoding, NvmmaShared) or buffer.rank != 2:
+            return "its buffer is not laid out for warpgroups"
+        if max(buffer.shape) > ROW_MAP_EXTENT or buffer.size * size < LEAST_BYTES:
+            return f"the tile is under {LEAST_BYTES} bytes, or a side is over {ROW_MAP_EXTENT}"
+        if access.is_load and not fills_zeros(access):
+            return "masked elements are not zeros"
+        box = _box(access, 0 if buffer.encoding.transposed else 1, self.affine)
+        if isinstance(box, str):
+            return box
+        if facts.access_width(access, box.along).elements * size < 16:
+            return "its rows are not known to start and end on multiples of 16 bytes"
+        if not box.row_bytes or not intervals.contains((0, STRIDE_LIMIT - 1), span(box.row_bytes, facts)):
+            return "its stride may be negative, or too long"
+        if self.program.computing(box.row_bytes) is None:
+            is_steady = not any(x in unsteady for term in box.row_bytes for x in term.factors)
+            # A thread that left would never give its room back.
+            may_write = self.context.options.writes_maps and not may_stop(self.function)
+            return box if is_steady and may_write else "its stride is not known at the launch"
+        # TMA takes twice as long over rows that start inside a sector. Threads would be the limit
+        # themselves if they copied both operands. So they take the one whose rows are longer.
+        multiples = (t.scale * math.prod(facts.divisibility(x)[0] for x in t.factors) for t in box.row_bytes)
+        if is_longer and any(multiple % SECTOR_BYTES for multiple in multiples):
+            return "its rows straddle sectors, which threads read in fewer requests"
         return box
-    if facts.access_width(load, box.along).elements * size < 16:
-        return "its rows are not known to start and end on multiples of 16 bytes"
-    if not box.row_bytes or not intervals.contains((0, STRIDE_LIMIT - 1), span(box.row_bytes, facts)):
-        return "its stride may be negative, or too long"
-    if (steps := program.computing(box.row_bytes)) is None:
-        return "its stride is not known at the launch"
-    # TMA takes twice as long over rows that start inside a sector. Threads would be the limit
-    # themselves if they copied both operands. So they take the one whose rows are longer.
-    if is_longer and any(
-        t.scale * math.prod(facts.divisibility(x)[0] for x in t.factors) % SECTOR_BYTES for t in box.row_bytes
-    ):
-        return "its rows straddle sectors, which threads read in fewer requests"
-    row_map, indices = _row_map(facts.function, buffer, steps), _coordinates(b, box, size, affine)
-    tile = b(wt.RowLoad(row_map, indices, transposed=not box.along, type=load.result.type))
-    tile.name = load.result.name
-    return tile
+
+    def locate(
+        self, block: Block, b: Builder, access: Op, box: Box, buffer: MemDesc
+    ) -> tuple[Value, list[Value]]:
+        """The row map, and the coordinates in it. If the kernel writes the map, it does so in `block`."""
+        steps = self.program.computing(box.row_bytes)
+        row_map = _row_map(self.function, buffer, steps or _ANY_STRIDE)
+        row_map = row_map if steps else self.restrided(block, row_map, box.row_bytes, b.loc)
+        details = {"op": access.name, "vector_bits": 128, "element_bits": buffer.element.bits, "count": 1}
+        message = f"TMA {'fetches' if access.is_load else 'stores'} the whole tile"
+        self.context.note("access", access.loc, message, **details)
+        return row_map, _coordinates(b, box, byte_size(buffer.element), self.affine)
+
+    def restrided(self, block: Block, row_map: Value, row_bytes: Terms, loc: Location | None) -> Value:
+        """As soon as the stride is known."""
+        if self.claim is None:
+            self.claim, (*ops, end) = wt.ClaimMaps(0, loc=loc), self.function.body.ops
+            self.function.body.ops = [self.claim, *ops, wt.ReleaseMaps(self.claim.result, loc=loc), end]
+        b, needed = Builder(loc=loc), {self.claim, *(x.op for term in row_bytes for x in term.factors)}
+        written = b(wt.Restride(row_map, scalar_sum(b, row_bytes, i64), self.claim.result, self.claim.count))
+        self.claim.count += 1
+        at = max((i + 1 for i, op in enumerate(block.ops) if op in needed), default=0)
+        block.ops[at:at] = b.ops
+        return written
 
 
-def _box(load: tt.Load, along: int, affine: Affine) -> Box | str:
-    address, terms, mask = affine.form(load.ptr), Terms(), list(conjuncts(load.mask))
+def _box(access: Any, along: int, affine: Affine) -> Box | str:
+    address, terms, mask = affine.form(access.ptr), Terms(), list(conjuncts(access.mask))
     for term in address.terms:
-        if term.tile and isinstance(op := term.tile.op, arith.RemUI) and op.wrap_around:
+        if term.tile and isinstance(op := term.tile.op, arith.RemUI) and op.wrap_around and access.is_load:
             mask.append(Bound(op, op.lhs, op.rhs, 0, term.axes))
             rows = placed(affine.form(op.lhs).terms, term.axes)
             terms += times(rows, (Term(None, term.factors, term.scale),))
@@ -166,7 +276,7 @@ def _box(load: tt.Load, along: int, affine: Affine) -> Box | str:
     ]
     if None in edges:
         return "its mask does more than cut off the last rows and columns"
-    row_bytes = times(across, number(byte_size(load.result.type.element)))
+    row_bytes = times(across, number(byte_size(access.ptr.type.scalar.pointee)))
     return Box(address.base, corner(terms), along, row_bytes, list(filter(None, edges)), conditions)
 
 

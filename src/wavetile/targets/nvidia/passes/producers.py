@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from wavetile.analysis import Facts
-from wavetile.analysis.aliases import orders_loads, unwritten
+from wavetile.analysis.aliases import orders_loads
 from wavetile.analysis.registers import dot_registers, tile_registers
 from wavetile.ir import Block, Builder, Module, Op, Value
 from wavetile.ir.dialects import arith, gpu, scf, tt, ttg, ttng, wt
@@ -38,6 +38,7 @@ from wavetile.targets.nvidia.matrices import as_copied
 
 from .mbarriers import fill_slot
 from .overlap import is_worth_rotating, only_adds
+from .pointer_tma import is_passed, may_stop
 from .warp_groups import is_warp_group_dot, readable_buffer
 
 OTHER_SHARED_BYTES = 2048  # of a block, besides its rings: 1 KiB for the system, and as much for the rest
@@ -189,21 +190,14 @@ def _can_run_ahead(function: tt.Func, feeds: dict[Op, Feed], context: Context) -
             op.has_effects() and not isinstance(op, scf.For | scf.If | scf.Yield | tt.Print)
         ):
             return False
-    kinds = set(map(type, function.walk()))
-    # A thread that fails an assertion leaves, and the producer would wait for it for ever.
-    if wt.Trap in kinds or any(isinstance(op, wt.Report) and not op.only_warn for op in function.walk()):
+    if may_stop(function):  # the producer would wait for ever for a thread that has left
         return False
+    kinds = set(map(type, function.walk()))
     # After a loop of no iterations, the others could overwrite its bound before the producer has read it.
     if any(op.reads for op in needed) and kinds & {gpu.Barrier, wt.Order, tt.AtomicRMW, tt.AtomicCAS}:
         return False
     facts = Facts(function)
-
-    def is_passed(op: Op) -> bool:
-        """Whether `op` is a loop whose writes reach none of its loads."""
-        loads = [inner for inner in op.walk() if inner.is_load]
-        return isinstance(op, scf.For) and unwritten(op, facts, context.apart).issuperset(loads)
-
-    return not _writes_before(function.body, feeds, is_passed)
+    return not _writes_before(function.body, feeds, lambda op: is_passed(op, facts, context))
 
 
 def _writes_before(block: Block, feeds: dict[Op, Feed], is_passed: Callable[[Op], bool]) -> bool:
