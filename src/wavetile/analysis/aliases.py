@@ -22,6 +22,8 @@ from wavetile.ir.types import Pointer, TensorDesc, i64
 
 from .facts import Facts
 
+_BY_ROW_MAP = wt.RowLoad | wt.RowStore  # the map covers all memory, and the indices are an address
+
 
 def orders_loads(op: Op) -> bool:
     """Whether a load that comes after `op` has to stay there, if nothing is known of the addresses."""
@@ -49,7 +51,7 @@ def arguments_behind(access: Any, facts: Facts) -> set[int] | None:
     """The arguments that an access's address may come from; None if it may come from elsewhere."""
     function, found = facts.function, set()
     pending: list[Value] = [access.ptr if hasattr(access, "ptr") else access.desc]
-    if isinstance(access, wt.RowLoad | wt.RowStore):  # its map covers all memory; its indices are an address
+    if isinstance(access, _BY_ROW_MAP):
         pending = list(_made_integers(access.indices[0]))
     for value in pending:  # grows as it goes
         if value in function.body.args:
@@ -82,7 +84,7 @@ def storages_reached(access: Any, facts: Facts, by_index: bool = False) -> set[i
         terms = {value for value in _summands(once, facts, scaled=False) if value.type is i64}
     else:
         parts = [getattr(access, name) for name in ("ptr", "offsets") if hasattr(access, name)]
-        terms = _inputs([*access.indices] if isinstance(access, wt.RowLoad) else parts, facts)
+        terms = _inputs([*access.indices] if isinstance(access, _BY_ROW_MAP) else parts, facts)
     is_moved = any(value.op and (value.op.reads or value.op.writes) for value in terms)
     return None if is_moved else arguments_behind(access, facts)
 
