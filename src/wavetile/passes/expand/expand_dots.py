@@ -61,11 +61,12 @@ def _pieces(x: Term, precision: str) -> list[Value]:
     dropped = 13 if precision == "tf32x3" else 16  # the last bits of an fp32, which a piece lacks
     largest = 2.0**128 - 2.0 ** (104 + dropped)
     # What lies beyond the largest piece is cut short, since it might round to infinity.
-    head = x.unless(abs(x).compare("ogt", largest), (x.read_as(i32) & -1 << dropped).read_as(f32))
+    bits = x.read_as(i32)
     if precision == "tf32x3":
-        rounded = ((head.read_as(i32) + (1 << dropped - 1)) & -1 << dropped).read_as(f32)
-        head = rounded.unless(x.compare("une", x), x)
+        rounded = bits.unless(abs(x).compare("olt", largest), bits + (1 << dropped - 1))
+        head = (rounded & -1 << dropped).read_as(f32)
         return [head.value, (x - head).value]
+    head = x.unless(abs(x).compare("ogt", largest), (bits & -1 << dropped).read_as(f32))
     pieces = [head.resized(bf16).value]
     while len(pieces) < _PIECES[precision]:
         x = x - Term(pieces[-1]).resized(f32)
@@ -81,8 +82,8 @@ def _sum_of_products(op: tt.Dot) -> tt.Dot:
         for i in range(order + 1):
             small = Term(tt.Dot(a[order - i], b[i], small.value, precision).result)
     # An infinite operand leaves NaN in its smaller pieces. The largest product alone then decides.
-    small = small.unless(small.compare("une", small), 0)
-    return tt.Dot(a[0], b[0], (small + Term(op.c)).value, precision)
+    total = small if arith.constant_of(op.c) == 0 else small + Term(op.c)
+    return tt.Dot(a[0], b[0], total.unless(small.compare("une", small), Term(op.c)).value, precision)
 
 
 def _unpacked_e2m1(pairs: Term, axis: int, to: Float = f32) -> Term:

@@ -51,6 +51,8 @@ def choose_matrix(dot: tt.Dot, warps: int, chained: bool, has_wgmma: bool) -> Ma
         return MatrixChoice(encoding, k_width, f"wgmma m64n{width}k{k}", b_in_registers=False)
     if a in FP8:
         return "fp8 needs wgmma, and so 4 warps and a tile of at least 64x16"
+    if a is f32 and chained and depth >= 2 * k:
+        k_width = 2  # as a lane holds a result, which then becomes an A without shuffles
     encoding = NvidiaMma(2, 0, _spread(batch, m, n, warps, chained), (*[1] * len(batch), 16, 8))
     return MatrixChoice(encoding, k_width, "mma.sync m{}n8k{}".format(*warp_shape(a, has_wgmma)))
 
