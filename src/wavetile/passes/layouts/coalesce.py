@@ -39,6 +39,7 @@ class Threads:
     def __init__(self, module: Module, function: tt.Func) -> None:
         self.lanes, self.warps = module.warp_size, module.num_warps
         self.count = self.lanes * self.warps
+        self.is_packed = bool(module.packing and not module.packing.is_merged)
         self.combined: dict[Shape, set[int]] = defaultdict(set)  # the axes that get reduced or scanned
         self.scanned: dict[Shape, set[int]] = defaultdict(set)
         self.boxes: dict[Shape, Shape] = {}  # what ops on tiles of each shape would have a thread hold
@@ -95,10 +96,11 @@ class Threads:
             return tuple(taken)
 
         lanes = spread(self.lanes, order)
-        # Combining across warps costs a barrier, so warps take the other axes first.
-        warps = spread(
-            self.warps, sorted(order[::-1] if whole_rows else order, key=self.combined[shape].__contains__)
-        )
+        # Combining across warps costs a barrier, so warps take the other axes first. Before all others
+        # comes that of packed programs, or every warp would work out the scalars of every program.
+        is_packed = self.is_packed and (shape[0], *[1] * (len(shape) - 1)) in self.spread[shape]
+        ranked = sorted(order[::-1] if whole_rows else order, key=lambda axis: axis > 0 or not is_packed)
+        warps = spread(self.warps, sorted(ranked, key=self.combined[shape].__contains__))
         # A scan does best on runs within a thread. Across long rows, those cost no coalescing.
         if shape[order[0]] >= LONG_ROW:
             for axis in self.scanned[shape] - {order[0]}:
