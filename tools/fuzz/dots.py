@@ -133,6 +133,20 @@ class Dots(Writer):
             a, scaled = self.small(weight, types[0]), f"{acc} + {peak}"
             self.emit(f"{acc} = {self.product(a, self.load(shapes[1], types[0]), scaled, types)}")
 
-        if is_chained := self.odds(0.35):
+        def recurrent():
+            """As in linear attention: a state is both stored and multiplied, and gates are loaded."""
+            state = self.let(self.small(acc, types[0]), acc.shape, types[0])
+            self.store(state)
+            keys, zeros = self.load((*batch, k, m), types[0]), f"tl.full({shapes[1]}, 0, tl.{types[1]})"
+            terms = [self.load(shape, types[1]).name for shape in (shapes[1], (k, 1), ())]
+            news = self.let(
+                " + ".join([self.product(keys, state, zeros, types), *terms]), shapes[1], types[1]
+            )
+            self.store(news)
+            self.emit(f"{acc} = {self.product(streams[0][0](), self.small(news, types[0]), acc, types)}")
+            self.emit(streams[0][1])
+
+        step = self.pick([body] * 3 + [chained] * 2 + [recurrent] * (m >= 16 and types[0] not in FP8))
+        if step is chained:
             query = self.load(shapes[0], types[0])
-        self.nested(self.for_header(), [], chained if is_chained else body, least=0)
+        self.nested(self.for_header(), [], step, least=0)

@@ -80,11 +80,34 @@ def tiles(steps):
     return persistent, (a, np.ones((4, 128, 64), np.float32), b, 4, steps), np.stack(expected)
 
 
+@wavetile.jit(do_not_specialize=["steps"])
+def recurrence(k, out, v, gates, steps, FIXED: tl.constexpr):
+    row, col = tl.arange(0, 64)[:, None], tl.arange(0, 64)[None, :]
+    state, tile = tl.zeros((64, 64), tl.float32), row * 64 + col
+    for i in range(FIXED or steps):
+        at, small = i.to(tl.int64) * 4096 + tile, tl.clamp(state, -2, 2).to(tl.float16)
+        tl.store(out + at, small)
+        keys, gate = tl.load(k + at), gates + i.to(tl.int64) * 64
+        news = (tl.load(v + at) - tl.dot(keys, small)) * tl.load(gate + row, row < 50, 1.0)
+        state = tl.dot(tl.trans(keys), news.to(tl.float16), small.to(tl.float32) * tl.load(gate + 63))
+
+
+def states(steps, is_fixed=False):
+    k, v, gates = integers(steps, 64, 64), integers(steps + 1, 64, 64), integers(steps, 64, dtype=np.float32)
+    expected = [np.zeros((64, 64))]
+    for keys, values, gate in zip(k[:-1], v, gates, strict=False):
+        news = (values - keys @ expected[-1]) * np.where(np.arange(64) < 50, gate, 1)[:, None]
+        expected.append(np.clip(keys.T @ news + expected[-1] * gate[63], -2, 2))
+    return recurrence, (k, np.ones_like(k), v, gates, steps, steps * is_fixed), np.stack(expected)
+
+
 # Each gives a kernel, its arguments, of which the second is the output, and what that should become.
 CASES = {
     "no dot": peaks,
     **{how: lambda steps, how=how: products(steps, how) for how in ("cast", "paged", "branches")},
     "persistent": tiles,
+    "recurrence": states,
+    "fixed steps": lambda steps: states(max(steps, 2), is_fixed=True),
 }
 
 
@@ -125,6 +148,23 @@ def test_a_load_that_may_not_pass_a_store_is_fetched_into_the_cache():
 def test_weights_are_buffered_as_they_were_loaded(case):
     text = compiled(case).asm["ttgir"]
     assert "x64x64xi8" in text and "memdesc<64x64xf16" not in text
+
+
+def test_a_recurrence_reads_its_gates_and_what_it_converts_from_buffers():
+    kernel = compiled("recurrence")
+    assert "ld.global" not in kernel.asm["ptx"]
+    assert not re.search(r"convert_layout.*-> tensor<64x64xf16, #(blocked|mma)", kernel.asm["ttgir"])
+
+
+def test_a_short_loop_starts_all_its_copies_at_once_and_without_tma():
+    kernel, arguments, _ = states(2, is_fixed=True)
+    short = kernel.compile(*arguments, target="sm_90")
+    assert "all before the first step" in schedule(short) and "cp.async.bulk" not in short.asm["ptx"]
+    assert "memdesc<2x64x64" in short.asm["ttgir"]
+
+
+def test_mma_sync_has_as_many_tiles_in_flight_as_in_triton():
+    assert "2 ahead" in schedule(compiled("recurrence", num_warps=2, num_stages=3))
 
 
 def test_a_branch_between_loads_gets_a_ring():

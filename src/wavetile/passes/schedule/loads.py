@@ -44,6 +44,12 @@ def fills_zeros(load: Any) -> bool:
     return load.other is None or repr(arith.constant_of(load.other)) in ("0", "0.0")
 
 
+def is_shared(load: Op) -> bool:
+    """Whether several threads get the same element."""
+    tile = load.result.type
+    return not tile.shape or bool(tile.layout.copy_mask())
+
+
 def _source(value: Value) -> Op | None:
     return _source(value.op.src) if isinstance(value.op, ttg.ConvertLayout) else value.op
 

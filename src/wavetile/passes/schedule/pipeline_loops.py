@@ -20,6 +20,8 @@ from wavetile.analysis import Facts
 from wavetile.ir import Block, Builder, Module, Op, Value
 from wavetile.ir.dialects import amdg, arith, scf, tt, ttg, ttng, wt
 from wavetile.ir.rewrite import blocks_in, replace_uses
+from wavetile.ir.types import Tile
+from wavetile.layout import Blocked
 from wavetile.passes.context import Context
 
 from .address_slice import AddressSlice, Mapping, carry, free_values, lead
@@ -53,12 +55,13 @@ def pipeline_loops(module: Module, context: Context) -> None:
     for loop, block in homes.items():
         if schedule := context.schedules.get(loop):
             outer = owners[block] if schedule.spans_tiles else loop
-            _expand(loop, schedule, block, outer, homes[outer], planner.facts)
+            _expand(loop, schedule, block, outer, homes[outer], planner)
 
 
 def _describe(schedule: Schedule) -> str:
     counts = Counter((stage.way, stage.ahead) for stage in schedule.stages)
     ways = "; ".join(f"{count} {way.value}, {ahead} ahead" for (way, ahead), count in counts.items())
+    ways += ", all before the first step" * schedule.is_whole
     return f"pipelined loads: {ways}" + ", and from one tile into the next" * schedule.spans_tiles
 
 
@@ -69,7 +72,7 @@ def _note_stages(loop: scf.For, stages: int, context: Context) -> None:
 
 
 def _expand(
-    loop: scf.For, schedule: Schedule, home: Block, outer: scf.For, outer_home: Block, facts: Facts
+    loop: scf.For, schedule: Schedule, home: Block, outer: scf.For, outer_home: Block, planner: Planner
 ) -> None:
     before, held = Builder(loc=loop.loc), schedule.by(Way.REGISTERS)
     if cached := schedule.by(Way.CACHE):
@@ -78,12 +81,14 @@ def _expand(
         if not stage.ahead:
             _open_iteration(loop, stage.load)
     if loads := [stage.load for stage in held if stage.ahead]:
-        _into_registers(loop, loads, facts, before)
+        _into_registers(loop, loads, planner.facts, before)
     _surround(home, loop, before.ops, [])
     if schedule.by(Way.THREADS, Way.TMA):
         for stage in schedule.by(Way.THREADS):
             _select_late(loop, stage.load)
-        around = fill_rings(loop, schedule, facts)
+            if not stage.load.result.type.shape:
+                _as_tile(loop, stage.load, planner)
+        around = fill_rings(loop, schedule, planner.facts)
         _surround(outer_home, outer, around.allocation.ops, around.release.ops)
         _surround(home, loop, around.start.ops, around.end.ops)
         if schedule.spans_tiles:
@@ -128,6 +133,16 @@ def _select_late(loop: scf.For, load: Any) -> None:
         replace_uses(loop.body, {load.result: select.result})
         loop.body.ops.insert(loop.body.ops.index(load) + 1, select)
         load.other = None
+
+
+def _as_tile(loop: scf.For, load: Any, planner: Planner) -> None:
+    """Only tiles can be copied, so a scalar becomes one."""
+    everywhere = Blocked((1,), (planner.chip.warp_size,), (planner.warps,), (0,))
+    b, load.result.type, load.other = Builder(loc=load.loc), Tile((1,), load.result.type, everywhere), None
+    load.remap({each: b(tt.Splat(each, type=Tile((1,), each.type, everywhere))) for each in load.operands})
+    unsplat = tt.Unsplat(load.result, loc=load.loc)
+    replace_uses(loop.body, {load.result: unsplat.result})
+    _surround(loop.body, load, b.ops, [unsplat])
 
 
 def _into_registers(loop: scf.For, loads: list[Op], facts: Facts, before: Builder) -> None:

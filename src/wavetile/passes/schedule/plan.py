@@ -33,7 +33,17 @@ from wavetile.layout import SharedLayout, SharedLinear, gf2
 from wavetile.passes.context import Context
 
 from .address_slice import AddressSlice, free_values, thread_bytes
-from .loads import Loads, alternatives, fills_zeros, has_dots, has_rotated_loads, nested_ops, stages_of
+from .loads import (
+    Loads,
+    alternatives,
+    fills_zeros,
+    has_dots,
+    has_rotated_loads,
+    is_shared,
+    nested_ops,
+    stages_of,
+)
+from .rings import UNSWIZZLED
 from .schedule import Refill, Schedule, Stage, Way
 
 LATENCY = 1600  # cycles, while the memory is busy
@@ -43,6 +53,7 @@ EXCHANGE_CYCLES = 100  # of a reduction or a scan
 FEW_STEPS = 4  # with no more, a loop without dots leaves its waits to other blocks
 MOST_AHEAD = 8
 RESIDENT_WARPS = 20  # that deeper rings must leave room for, in a unit
+BUSY_WARPS = 16, 12, 8  # the same, for rings that are no deeper than was asked for
 MOST_PREFETCHES = 16  # instructions of one thread, for one load
 PLAIN_REGISTERS = 48  # for the next loads of a loop without dots; more would cost it resident warps
 FEW_REGISTERS = 96  # of accumulators: with less, 16 warps fit, and hide more than a producer or a stage would
@@ -74,6 +85,11 @@ def most_stages(loop: scf.For, context: Context) -> int:
     return most if context.stage_limit is None else min(most, context.stage_limit)
 
 
+def most_steps(loop: scf.For, facts: Facts) -> int:
+    span = facts.range(loop.upper)[1] - facts.range(loop.lower)[0]
+    return -(-span // max(facts.range(loop.step)[0], 1))
+
+
 def early_loads(loop: scf.For, facts: Facts, context: Context) -> list[Op]:
     """The loads that may start ahead of their iteration."""
     if not is_candidate(loop, context) or most_stages(loop, context) < 2:
@@ -93,6 +109,9 @@ class Planner:
         """The schedule of a loop, which may lie directly in an `outer` one; or why it has none."""
         trips, schedule = self.trips(loop), self.context.schedules.get(loop, Schedule())
         most = min(most_stages(loop, self.context), trips + 1)
+        # AMD's `unroll_rings` drops the copies that a short loop has no use for.
+        steps = most_steps(loop, self.facts) if has_dots(loop) and not self.chip.mfma_version else 0
+        most = min(most, steps) if steps > 1 else most
         if most < 2 or (trips <= FEW_STEPS and not is_asked_for(loop)):
             why = "it has few steps" if trips <= FEW_STEPS else "more stages would not fit in shared memory"
             if has_rotated_loads(loop):
@@ -103,9 +122,10 @@ class Planner:
 
         rings = []
         if not schedule.stages:  # a ring's barriers would tie together the warps that a producer has set free
-            rings = self.rings(loop, loads, loop in self.nested, distance, most)
+            rings = self.rings(loop, loads, loop in self.nested, distance, most, steps)
         if rings:
             schedule = Schedule(rings, self.context.target.refill(loop), self.can_span(loop, outer, rings))
+            schedule.is_whole = schedule.slots == steps
         moved = {ring.load for ring in rings}
         others = [op for op in loads.data if op not in moved and not isinstance(op, tt.DescriptorLoad)]
         held = self.in_registers(loop, [load for load in others if load in loads.free])
@@ -124,8 +144,7 @@ class Planner:
 
     def trips(self, loop: scf.For) -> int:
         """The most iterations that a loop can have."""
-        span = self.facts.range(loop.upper)[1] - self.facts.range(loop.lower)[0]
-        most = -(-span // max(self.facts.range(loop.step)[0], 1))
+        most = most_steps(loop, self.facts)
         return min(most, loop.trips[1]) if loop.trips else most
 
     def distance(self, loop: scf.For, loads: list[Op]) -> int:
@@ -146,12 +165,18 @@ class Planner:
 
     # Rings.
 
-    def rings(self, loop: scf.For, loads: Loads, is_nested: bool, distance: int, most: int) -> list[Stage]:
+    def rings(
+        self, loop: scf.For, loads: Loads, is_nested: bool, distance: int, most: int, steps: int
+    ) -> list[Stage]:
         """If all do not fit, those that replace a dot's buffers come first."""
         used_by, inside = users(loop), set(loop.body.walk())
         rings = [
             ring for op in loads.data if op in loads.free and (ring := self.ring(op, used_by[op.result]))
         ]
+        # Scalars and vectors that many threads need are too slow in registers if they queue behind stores.
+        stores = any(isinstance(op, tt.Store) for op in inside) and not self.chip.mfma_version
+        if not (stores and any(ring.alloc for ring in rings)):  # whose barrier they can share
+            rings = [ring for ring in rings if ring.alloc or ring.way is Way.TMA or not is_shared(ring.load)]
         outside = {value.op for op in inside for value in op.operands} - inside
         taken = sum(op.result.type.nbytes for op in outside if isinstance(op, ttg.LocalAlloc))
         for chosen in filter(None, (rings, [ring for ring in rings if ring.alloc])):
@@ -165,7 +190,11 @@ class Planner:
                 slots = min(slots, for_two) if for_two > 1 else slots
             # One iteration ahead, registers are as good as a ring that no dot reads, and cheaper.
             own = [ring.load for ring in chosen if ring.way is Way.THREADS and not ring.alloc]
-            if slots == 2 and own and sum(map(self.registers, own)) <= self.spare_registers(loop):
+            if self.context.target.refill(loop) is not Refill.FIRST:  # `wgmma`'s fence would wait for them
+                own = [load for load in own if not is_shared(load)]
+            holds_all = steps == 2 and 2 * step <= min(IN_FLIGHT, self.share(RESIDENT_WARPS))
+            fits = own and sum(map(self.registers, own)) <= self.spare_registers(loop)
+            if slots == 2 and fits and not holds_all:
                 chosen = [ring for ring in chosen if ring.load not in own]
             if slots > 1:
                 return [ring._replace(ahead=slots - 1) for ring in chosen]
@@ -177,14 +206,28 @@ class Planner:
         if self.is_bound:
             return asked
         refill = self.context.target.refill(loop)
-        asked -= refill is Refill.FIRST  # Triton then holds one tile less, and authors tune for what fits
+        if refill is Refill.FIRST and not self.needs_every_stage(loop, asked, distance, step_bytes):
+            asked -= 1  # Triton then holds one tile less, and authors tune for what fits
         # Threads that copy everything do better to leave the room to the L1 cache.
         has_tma = any(isinstance(op, tt.DescriptorLoad) for op in loop.body.ops)
         is_large = has_tma and self.warps > SIMDS and 2 * asked * step_bytes > self.chip.unit_shared_bytes
         is_alone = (is_nested or is_large) and refill is Refill.LAST
-        share = self.warps * self.chip.unit_shared_bytes // self.resident_warps(loop)
         least = max(asked, PERSISTENT_STAGES if is_alone else 2) if is_asked_for(loop) else 1
-        return max(least, min(distance + 1, share // step_bytes))
+        return max(least, min(distance + 1, self.share(self.resident_warps(loop)) // step_bytes))
+
+    def needs_every_stage(self, loop: scf.For, asked: int, distance: int, step_bytes: int) -> bool:
+        """Whether a loop of dots gets a buffer more than in Triton, to have as many tiles in flight."""
+        kinds = set(map(type, loop.body.ops))
+        is_attention = tt.Reduce in kinds and tt.Store not in kinds  # for which it has not been timed
+        if self.chip.mfma_version or is_attention or not has_dots(loop) or distance < asked - 1:
+            return False
+        held = self.held(loop)
+        warps = next((n for n in BUSY_WARPS if held <= tile_registers(self.chip, n)), BUSY_WARPS[-1])
+        return asked * step_bytes <= self.share(warps)
+
+    def share(self, warps: int) -> int:
+        """A block's part of the shared memory, in a unit that holds that many warps."""
+        return self.warps * self.chip.unit_shared_bytes // warps
 
     def needs_second_block(self, loop: scf.For) -> bool:
         """Whether the dots idle while a block's threads reduce, and another block has registers."""
@@ -208,12 +251,12 @@ class Planner:
             slot = MemDesc(tile.shape, tile.element, encoding)
             is_as_copied = alloc and alloc.result.type is slot
             return Stage(load, Way.TMA, slot=slot, alloc=alloc if is_as_copied else None)
+        if type(load) is tt.Load and not tile.shape and byte_size(tile) in self.chip.async_copy_bytes:
+            return Stage(load, Way.THREADS, slot=MemDesc((1,), tile, UNSWIZZLED), widths={load: 1})
         if not (self.chip.async_copy_bytes and tile.shape) or tile.element.bits < 8:
             return None
         if alloc and (widths := self.copy_widths(load, alloc.result.type, late_other=False)):
             return Stage(load, Way.THREADS, slot=alloc.result.type, widths=widths, alloc=alloc)
-        if tile.layout.copy_mask():
-            return None
         slot = self.private_slot(alternatives(load)[0], tile)
         widths = self.copy_widths(load, slot, late_other=load.is_load)
         return Stage(load, Way.THREADS, slot=slot, widths=widths) if widths else None
@@ -224,7 +267,7 @@ class Planner:
         count, axis = max((min(self.vector(load, n), layout.contiguous(n)), n) for n in range(tile.rank))
         vector = [1 << layout.axis_shift(axis) + bit for bit in range(gf2.log2(count))]
         rest = layout.starting_with(vector).reg[len(vector) :]
-        shared = SharedLayout(tile.shape, (*vector, *layout.thread, *rest))
+        shared = SharedLayout(tile.shape, tuple(filter(None, (*vector, *layout.thread, *rest))))
         return MemDesc(tile.shape, tile.element, SharedLinear.of(shared))
 
     def vector(self, load: Op, axis: int) -> int:
@@ -235,7 +278,7 @@ class Planner:
     def copy_widths(self, op: Op, slot: MemDesc, late_other: bool) -> dict[Op, int]:
         """The elements that a thread can copy to `slot` at once, for each load of `op` that can go there."""
         shared, widths = slot.encoding.layout(slot.shape), {}
-        axis = shared.axis_of(shared.bases[0])
+        axis = shared.axis_of(shared.bases[0]) if shared.bases else 0
         for load in (load for load in alternatives(op) if late_other or fills_zeros(load)):
             step, allowed = 1 << shared.axis_shift(axis), self.vector(load, axis)
             for count in sorted(width // byte_size(slot.element) for width in self.chip.async_copy_bytes):

@@ -9,6 +9,7 @@ With a distance of 2, a ring has 3 slots:
         use slot i % 3
 
 So one barrier an iteration does for both hazards, and a thread that reads only its own copies needs none.
+A loop with no more steps than slots starts all its copies beforehand.
 """
 
 from __future__ import annotations
@@ -25,10 +26,11 @@ from wavetile.ir.types import MemDesc, i32, i64
 from wavetile.layout import SwizzledShared
 
 from .address_slice import AddressSlice, Mapping, carry, lead
-from .loads import alternatives, reissue
+from .loads import alternatives, is_shared, reissue
 from .schedule import Refill, Schedule, Stage, Way
 
-BARRIER = MemDesc((1,), i64, SwizzledShared(1, 1, 1, (0,)), mutable=True)
+UNSWIZZLED = SwizzledShared(1, 1, 1, (0,))
+BARRIER = MemDesc((1,), i64, UNSWIZZLED, mutable=True)
 
 
 def allocate_ring(b: Builder, slot: MemDesc, slots: int) -> Value:
@@ -55,7 +57,7 @@ def _stepped(b: Builder, index: Value, steps: int, slots: int) -> Value:
 def _is_private(ring: Stage) -> bool:
     """Whether each thread reads only what it has put there itself."""
     is_own = all(load.result.type is ring.load.result.type for load in alternatives(ring.load))
-    return ring.way is Way.THREADS and ring.alloc is None and is_own
+    return ring.way is Way.THREADS and ring.alloc is None and is_own and not is_shared(ring.load)
 
 
 def _start_copy(ring: Stage, slot: Value, barrier: Any, b: Builder, written: Op, load: Any) -> None:
@@ -72,7 +74,8 @@ def _start_copy(ring: Stage, slot: Value, barrier: Any, b: Builder, written: Op,
         cache = "ca" if load.cache == "none" and ring.alloc is None else load.cache
         copy = b.add(ttg.AsyncCopy(load.ptr, slot, load.mask, None, cache, load.evict, loc=load.loc))
         copy.attrs["contiguity"] = width
-        copy.widths = tuple(width if n == shared.axis_of(shared.bases[0]) else 1 for n in range(shared.rank))
+        axis = shared.axis_of(shared.bases[0]) if shared.bases else 0
+        copy.widths = tuple(width if n == axis else 1 for n in range(shared.rank))
 
 
 class Surroundings(NamedTuple):
@@ -89,10 +92,10 @@ def fill_rings(loop: scf.For, schedule: Schedule, facts: Facts) -> Surroundings:
     around = Surroundings(*(Builder(loc=loop.loc) for _ in Surroundings._fields))
     outside, before, after, release = around
     rings = schedule.by(Way.THREADS, Way.TMA)
-    loads, distance = [ring.load for ring in rings], rings[0].ahead
+    loads, distance = [ring.load for ring in rings], rings[0].ahead + schedule.is_whole
     ahead = AddressSlice(loop, loads)
     by_mask = ahead.can_mask(loads, distance)
-    slots, is_late, buffers = distance + 1, schedule.refill is Refill.LAST, []
+    slots, is_late, buffers = rings[0].ahead + 1, schedule.refill is Refill.LAST, []
     for ring in rings:
         buffers.append(allocate_ring(outside, ring.slot, slots))
         buffers[-1].op.loc, buffers[-1].name = ring.load.loc, ring.load.result.name
@@ -136,11 +139,14 @@ def fill_rings(loop: scf.For, schedule: Schedule, facts: Facts) -> Surroundings:
     b, copies = Builder(loc=loop.loc), Builder(loc=loop.loc)
     if by_threads:
         b.add(ttg.AsyncWait([], distance - 1))
-    if (by_threads or not is_late) and not is_private:
+    if (by_threads or not (is_late or schedule.is_whole)) and not is_private:
         b.add(gpu.LocalBarrier())
     if is_late:
         copies.add(gpu.LocalBarrier())
-    state = copy(copies, state, _stepped(b, reading, distance, slots), distance)
+    if not schedule.is_whole:
+        state = copy(copies, state, _stepped(b, reading, distance, slots), distance)
+    elif by_threads:  # the wait counts groups
+        copies.add(ttg.AsyncCommit([]))
     next_reading = _stepped(b, reading, 1, slots)
     if arrivals:
         b.add(ttng.WaitBarrier(slot_of(b, arrivals, reading), phases[0]))

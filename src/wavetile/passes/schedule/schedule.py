@@ -43,6 +43,7 @@ class Schedule:
     stages: list[Stage] = field(default_factory=list)
     refill: Refill = Refill.FIRST
     spans_tiles: bool = False  # the rings start on the next run of this loop as soon as it ends
+    is_whole: bool = False  # the rings have a slot for every step, so all copies start before the loop
     rotates: bool = False  # its last dot runs beside the next iteration's arithmetic
 
     def by(self, *ways: Way) -> list[Stage]:

@@ -6,12 +6,14 @@
                                                     %o = ttg.local_load %t -> dot_op
 
 A conversion would use scratch, and be over at once. A buffer can be filled ahead of time by the
-pipeliner, be read by several dots, and be transposed for free.
+pipeliner, be read by several dots, and be transposed for free. Whatever else wants such a tile in another
+layout reads the buffer too, and so does a loop of dots that converts any other tile that it loads.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import cache
 from typing import NamedTuple
 
 from wavetile.analysis import Facts
@@ -37,10 +39,14 @@ from wavetile.passes.layouts.layout_rules import inverse
 from wavetile.passes.layouts.tile_flow import operand_conversions
 
 from .address_slice import free_values
+from .loads import has_dots
+from .plan import early_loads
+
+_View = tuple[Value, tuple[int, ...]]
 
 
 class Reader(NamedTuple):
-    """A dot's operand, or what is unpacked into one: `order`'s transpose of the tile in the buffer."""
+    """A dot's operand, or another tile that is read from a buffer: `order`'s transpose of what that holds."""
 
     tile: Tile
     order: tuple[int, ...]
@@ -64,10 +70,14 @@ def stage_operands(module: Module, context: Context) -> None:
     conversions = {op: behind_views(op) for op in operand_conversions(function) if _is_staged(op, context)}
     if not conversions or context.stage_limit == 0:
         return
+    facts = Facts(function)
+    if not context.chip.mfma_version:  # on AMD, it has not been counted
+        conversions |= _other_readers(
+            function, {source for source, _ in conversions.values()}, facts, context
+        )
     readers: dict[Value, list[Reader]] = defaultdict(list)
     for conversion, (source, order) in conversions.items():
         readers[source].append(Reader(conversion.result.type, order))
-    facts = Facts(function)
     buffers = {source: _buffer(source, found, facts, context) for source, found in readers.items()}
 
     # A buffer is filled as soon as its tile exists, so that the tile's registers are free again.
@@ -91,6 +101,24 @@ def stage_operands(module: Module, context: Context) -> None:
     if context.chip.mfma_version:
         for loop in [op for op in function.walk() if isinstance(op, scf.For)]:
             _take_turns(loop, module.num_warps, context)
+
+
+def _other_readers(
+    function: tt.Func, buffered: set[Value], facts: Facts, context: Context
+) -> dict[ttg.ConvertLayout, _View]:
+    """Conversions that need not write their tile to shared memory: it has a buffer, or can have a ring."""
+    found = {}
+    loops = {op.body: op for op in function.walk() if isinstance(op, scf.For) and has_dots(op)}
+    early = cache(lambda block: early_loads(loops[block], facts, context) if block in loops else [])
+    for block in blocks_in(function):
+        for op in (op for op in block.ops if isinstance(op, ttg.ConvertLayout)):
+            source, order = behind_views(op)
+            tile, maker = source.type, source.op
+            if maker and maker in block.ops and tile.rank == 2 and tile.element.bits <= 32:
+                is_there = source in buffered or (maker.is_load and maker in early(block))
+                if is_there and _is_staged(op, context):
+                    found[op] = source, order
+    return found
 
 
 def _take_turns(loop: scf.For, warps: int, context: Context) -> None:
@@ -118,7 +146,7 @@ def _transposed(buffer: Value, order: tuple[int, ...]) -> Value:
     return ttg.MemDescTrans(buffer, order, type=view).result
 
 
-def behind_views(op: Op) -> tuple[Value, tuple[int, ...]]:
+def behind_views(op: Op) -> _View:
     """The tile behind a conversion and its transposes, and the order in which the operand has its axes."""
     value, order = op.operands[0], tuple(range(op.result.type.rank))
     while isinstance(value.op, tt.Trans | ttg.ConvertLayout):

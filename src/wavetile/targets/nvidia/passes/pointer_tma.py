@@ -36,6 +36,7 @@ from wavetile.analysis.affine import (
 from wavetile.analysis.aliases import orders_loads, storages_reached, unwritten
 from wavetile.analysis.launch import LaunchProgram
 from wavetile.analysis.widths import SECTOR_BYTES
+from wavetile.hardware import SIMDS
 from wavetile.ir import Block, Builder, Module, Op, Value
 from wavetile.ir.dialects import arith, scf, tt, ttg, ttng, wt
 from wavetile.ir.rewrite import blocks_in, defined_in, remove_dead, replace_uses
@@ -44,7 +45,7 @@ from wavetile.layout import NvmmaShared
 from wavetile.passes.affine_code import scalar_sum
 from wavetile.passes.context import Context
 from wavetile.passes.schedule.loads import fills_zeros, has_dots, nested_ops
-from wavetile.passes.schedule.plan import early_loads
+from wavetile.passes.schedule.plan import FEW_STEPS, early_loads, most_steps
 from wavetile.support import intervals
 from wavetile.support.errors import Location
 from wavetile.targets.nvidia.matrices import swizzled
@@ -53,6 +54,7 @@ LEAST_BYTES = 4096  # threads copy a smaller tile sooner than TMA starts
 LEAST_STAGES = 3  # that the buffers of stores must leave room for
 STRIDE_LIMIT = 1 << 40  # a tensor map's rows are fewer bytes apart than this
 _ANY_STRIDE = (("constant", 2048, 2048),)  # of a map that the kernel only copies
+_TOO_SHORT = "threads are done with a loop of so few steps sooner"
 
 
 class Edge(NamedTuple):
@@ -84,6 +86,7 @@ def load_by_tma(module: Module, context: Context) -> None:
     nested = nested_ops(function)
     for block, loop in loops:
         early = early_loads(loop, facts, context)
+        is_short = most_steps(loop, facts) <= FEW_STEPS and loop not in nested and module.num_warps >= SIMDS
         buffers = {
             op.src.op: op.result.type for op in loop.body.ops if isinstance(op, ttg.LocalAlloc) and op.src
         }
@@ -93,7 +96,7 @@ def load_by_tma(module: Module, context: Context) -> None:
         for op in loop.body.ops:
             b.loc = op.loc
             if isinstance(op, tt.Load) and op in early and op in buffers:
-                box = maps.box(op, buffers[op], unsteady, op.result in longer)
+                box = _TOO_SHORT if is_short else maps.box(op, buffers[op], unsteady, op.result in longer)
                 if isinstance(box, Box):
                     row_map, indices = maps.locate(block, b, op, box, buffers[op])
                     tile = b(wt.RowLoad(row_map, indices, transposed=not box.along, type=op.result.type))
