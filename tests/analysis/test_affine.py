@@ -127,7 +127,7 @@ def test_a_literal_bound_keeps_the_fast_path(spelling):
 @wavetile.jit
 def attention(q, k, v, out, starts, H, SPELLING: tl.constexpr):
     first = tl.load(starts + tl.program_id(0))
-    length = 192 if SPELLING == "plain" else tl.load(starts + tl.program_id(0) + 1) - first
+    length = 512 if SPELLING == "plain" else tl.load(starts + tl.program_id(0) + 1) - first
     rows, d = tl.arange(0, 64), tl.arange(0, 128)
     queries, acc = tl.load(q + rows[:, None] * 128 + d), tl.zeros((64, 128), tl.float32)
     moving = v + (first + rows)[:, None] * H * 128 + d

@@ -27,7 +27,6 @@ LEAST_MICROSECONDS = 5  # that more blocks must save: a small launch is no fault
 _LONE_MATRIX_WAVE = 0.1
 _UNCOUNTED_SPILLS = 1.0
 
-_IN_REGISTERS = re.compile(r"pipelined loads: (\d+ through registers, \d+ ahead(; )?)+")
 
 Finding = tuple[float, str, Json, str]  # its saving, its kind, what gives its place, and its message
 
@@ -232,7 +231,7 @@ def _occupancy(report: Json) -> tuple[Json, str]:
         enough += f", with {registers_for(more)} registers a lane,"
     # Stages in registers take no LDS, and a hint says that the compiler chose their number.
     staged = [note for note in report["notes"] if note.get("stages", 0) > 1]
-    in_lds = [note for note in staged if not _IN_REGISTERS.fullmatch(note["message"])]
+    in_lds = [note for note in staged if note.get("has_buffers", True)]
     is_pipelined = {note["kind"] for note in in_lds} == {"loop"}
     advice = _advice(report, "use smaller tiles", "fewer stages" * is_pipelined, "more warps")
     return largest or report, (

@@ -46,7 +46,8 @@ def pipeline_loops(module: Module, context: Context) -> None:
             plan = f"num_stages is {stages_of(loop, context)}" if has_dots(loop) and not loop.is_brief else ""
         if isinstance(plan, Schedule):
             context.schedules[loop] = plan
-            context.note("loop", loop.loc, _describe(plan), stages=plan.slots)
+            has_buffers = bool(plan.by(Way.THREADS, Way.TMA, Way.PRODUCER))
+            context.note("loop", loop.loc, _describe(plan), stages=plan.slots, has_buffers=has_buffers)
             if has_dots(loop) and plan.by(Way.THREADS, Way.TMA):
                 _note_stages(loop, plan.slots, context)
         elif plan:
