@@ -148,11 +148,11 @@ def _made_integers(value: Value) -> set[Value]:
     return {each.op.src for each in pending if isinstance(each.op, tt.PtrToInt)}
 
 
-def _needed_apart(loop: scf.For, facts: Facts, has_stages: bool) -> dict[Op, set[Pair]]:
+def _needed_apart(loop: scf.For, facts: Facts, is_unordered: bool) -> dict[Op, set[Pair]]:
     """The loads that may pass all the loop's writes, each with the storages that must then be apart.
 
-    To give a loop stages is to ask that its dots' operands be loaded early: Triton does so whatever the loop
-    writes. So for those, a loaded index is no reason not to.
+    If the loop `is_unordered`, to feed its dots what it has written is a race. So for their operands, a
+    loaded index is no reason to wait.
     """
     writes = [op for op in loop.body.walk() if orders_loads(op)]
     loads = [op for op in loop.body.walk() if op.is_load]
@@ -162,7 +162,7 @@ def _needed_apart(loop: scf.For, facts: Facts, has_stages: bool) -> dict[Op, set
         return {}
     written = {argument for op in writes for argument in arguments_behind(op, facts) or ()}
     scatters = not all(storages_reached(op, facts) for op in writes)
-    dots = [op for op in loop.body.ops if has_stages and isinstance(op, tt.Dot | tt.DotScaled)]
+    dots = [op for op in loop.body.ops if is_unordered and isinstance(op, tt.Dot | tt.DotScaled)]
     asked = _inputs([operand for dot in dots for operand in dot.operands], facts)
     return {
         load: {(min(pair), max(pair)) for pair in product(read, written)}
@@ -173,14 +173,14 @@ def _needed_apart(loop: scf.For, facts: Facts, has_stages: bool) -> dict[Op, set
 
 
 def pairs_to_ask(loop: scf.For, facts: Facts, of_scalars: bool = False) -> set[Pair]:
-    needed = _needed_apart(loop, facts, has_stages=True)
+    needed = _needed_apart(loop, facts, is_unordered=True)
     if of_scalars:
         return {pair for load, pairs in needed.items() if not load.result.type.shape for pair in pairs}
     has_tile = any(load.result.type.shape for load in needed)
     return {pair for pairs in needed.values() for pair in pairs} if has_tile else set()
 
 
-def unwritten(loop: scf.For, facts: Facts, apart: Collection[Pair], has_stages: bool = False) -> set[Op]:
+def unwritten(loop: scf.For, facts: Facts, apart: Collection[Pair]) -> set[Op]:
     """The loads inside `loop` that may pass everything in it, given that these storages are `apart`."""
-    needed = _needed_apart(loop, facts, has_stages)
+    needed = _needed_apart(loop, facts, loop.is_unordered)
     return {load for load, pairs in needed.items() if all(pair in apart for pair in pairs)}

@@ -128,6 +128,27 @@ def test_a_pointer_that_is_moved_to_another_tensor_sees_what_the_loop_writes_the
     assert (y == np.arange(41)[:, None]).all()
 
 
+@wavetile.jit
+def powers(x, y, a, index, n):
+    tile = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)
+    x += tl.load(index) * 1024
+    for step in range(n):
+        product = tl.dot(tl.load(x + step * 1024 + tile), tl.load(a + tile))
+        tl.store(y + (step + 1) * 1024 + tile, product.to(tl.float16))
+
+
+def test_a_dot_in_one_warp_sees_what_the_loop_writes_behind_a_loaded_index():
+    memory = memoryview(bytearray(18 * 2048))
+    x, y = (np.frombuffer(part, np.float16).reshape(9, 32, 32) for part in (memory[:18432], memory[18432:]))
+    y[0], double = 1, 2 * np.eye(32, dtype=np.float16)
+    powers[(1,)](x, y, double, np.int32([9]), 8, num_warps=1, num_stages=3)
+    assert (y == 2.0 ** np.arange(9)[:, None, None]).all()
+    # Between several warps that would be a race, so the index is taken for one.
+    assert "pipelined loads" in notes(
+        powers.compile(x, y, double, np.int32([0]), 8, num_warps=4, target="sm_90")
+    )
+
+
 @pytest.mark.parametrize("how", ["added", "scaled"])
 def test_a_step_within_the_tensor_leaves_the_loads_free(how):
     x, y = np.zeros((42, 256), np.int32), np.zeros((41, 256), np.int32)

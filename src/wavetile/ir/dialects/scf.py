@@ -34,6 +34,7 @@ class For(Finite):
 
     is_brief = Fact[bool](False)  # it takes too few steps, or runs too seldom, to be worth a pipeline
     keeps_sums = Fact[bool](False)  # where it is cut in two depends on the batch, so none may be deferred
+    is_unordered = Fact[bool](False)  # as written, nothing keeps its dots' operands behind its writes
     trips = Fact[Interval | None](None)  # the steps that it takes, as the launch found
     trips_multiple = Fact[int](1)  # their number is one of this
 

@@ -24,6 +24,7 @@ from wavetile.ir.rewrite import users
 from wavetile.ir.types import Tile
 from wavetile.layout import Layout, gf2
 from wavetile.passes.context import Context
+from wavetile.passes.schedule.loads import has_dots, stages_of
 
 from .tile_flow import operand_conversions
 
@@ -51,6 +52,11 @@ def record_order(module: Module, context: Context) -> None:
     context.written_warps = module.num_warps
     for op, access in as_written(module).items():
         op.written = access
+    for loop in (op for op in module.kernel.walk() if isinstance(op, scf.For) and has_dots(op)):
+        ops: list[Any] = list(loop.body.walk())
+        writes = [op.written for op in ops if isinstance(op, tt.Access) and op.writes and op.written]
+        meets = any(isinstance(op, _EXCHANGES) for op in ops) or any(each.in_one_warp for each in writes)
+        loop.is_unordered = bool(writes) and not meets and stages_of(loop, context) > 1
 
 
 def order_accesses(module: Module, context: Context) -> None:

@@ -98,7 +98,7 @@ class Loads:
 
     def __init__(self, loop: scf.For, facts: Facts, context: Context) -> None:
         self.loop, self.facts = loop, facts
-        unreached = unwritten(loop, facts, context.apart, stages_of(loop, context) > 1)
+        unreached = unwritten(loop, facts, context.apart)
         loads = [op for op in loop.body.ops if alternatives(op)]
         if context.options.binding_hints:
             loads = [op for op in loads if op.is_load and op.result.type.shape]
