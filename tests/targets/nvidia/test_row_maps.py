@@ -47,7 +47,9 @@ def test_one_tile_is_not_worth_a_map():
 
 
 @wavetile.jit
-def described_groups(table, groups, BM: tl.constexpr, READS_BACK: tl.constexpr = False):
+def described_groups(
+    table, groups, BM: tl.constexpr, READS_BACK: tl.constexpr = False, MEETS: tl.constexpr = False
+):
     """A row of the table has M, N and K, and then the address and the stride of A, of B and of C."""
     for group in range(groups):
         row = table + group * 9
@@ -59,6 +61,8 @@ def described_groups(table, groups, BM: tl.constexpr, READS_BACK: tl.constexpr =
             acc = tl.zeros((BM, BM), tl.float32)
             for step in range(tl.cdiv(k, 64)):
                 acc = tl.dot(a.load([i, step * 64]), b.load([j, step * 64]).T, acc)
+            if MEETS:
+                acc -= tl.max(acc)
             c.store([i, j], acc.to(tl.float16))
             if READS_BACK:
                 c.store([i, j], c.load([i, j]) * 2)
@@ -75,6 +79,17 @@ def describe(fields, rows, columns, BM: tl.constexpr, BN: tl.constexpr):
 def test_a_loaded_descriptor_is_stored_by_tma_unless_the_step_goes_on_to_load(reads_back, maps):
     compiled = described_groups.compile(np.zeros(9, np.int64), 4, 64, reads_back, target="sm_90")
     assert compiled.asm["ptx"].count("tensormap.replace") == maps
+
+
+def test_threads_store_what_the_next_step_is_sure_to_see():
+    compiled = described_groups.compile(np.zeros(9, np.int64), 4, 64, MEETS=True, target="sm_90")
+    assert not is_stored_by_tma(compiled)
+
+
+def test_a_store_through_a_row_map_waits_for_the_one_before():
+    ttgir = described_groups.compile(np.zeros(9, np.int64), 4, 64, target="sm_90").asm["ttgir"]
+    before_store = ttgir.partition("ttng.async_tma_copy_local_to_global")[0].splitlines()[-2]
+    assert '"ttng.async_tma_store_wait"()' in before_store
 
 
 @wavetile.jit

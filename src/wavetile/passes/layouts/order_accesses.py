@@ -29,7 +29,7 @@ from wavetile.passes.schedule.loads import has_dots, stages_of
 from .tile_flow import operand_conversions
 
 NOTHING, WARP, BLOCK = range(3)  # who has to meet
-_EXCHANGES = (tt.Reduce, tt.Scan, tt.Gather, tt.Histogram)
+EXCHANGES = (tt.Reduce, tt.Scan, tt.Gather, tt.Histogram)
 
 
 class Touch(NamedTuple):
@@ -55,7 +55,7 @@ def record_order(module: Module, context: Context) -> None:
     for loop in (op for op in module.kernel.walk() if isinstance(op, scf.For) and has_dots(op)):
         ops: list[Any] = list(loop.body.walk())
         writes = [op.written for op in ops if isinstance(op, tt.Access) and op.writes and op.written]
-        meets = any(isinstance(op, _EXCHANGES) for op in ops) or any(each.in_one_warp for each in writes)
+        meets = any(isinstance(op, EXCHANGES) for op in ops) or any(each.in_one_warp for each in writes)
         loop.is_unordered = bool(writes) and not meets and stages_of(loop, context) > 1
 
 
@@ -138,7 +138,7 @@ class _Orderer:
         if isinstance(op, ttg.ConvertLayout):  # a dot's operand may yet get a buffer that is filled elsewhere
             may_wait = op not in self.to_operands
         else:
-            may_wait = isinstance(op, _EXCHANGES)
+            may_wait = isinstance(op, EXCHANGES)
         return isinstance(op, gpu.Barrier) or (may_wait and scratch_bytes(op, self.context.target.banks) > 0)
 
     def needs(self, op: Op, pending: Pending) -> Iterator[int]:
@@ -192,7 +192,7 @@ def _has_warp_copies(layout: Layout) -> bool:
 
 def _having_met(pending: Pending, op: Op) -> Pending:
     """A dot only waits for earlier loads: later ones may be pipelined past it, in Triton too."""
-    if isinstance(op, _EXCHANGES):
+    if isinstance(op, EXCHANGES):
         return _marked(pending, has_met=True)
     return _marked(pending, "read", has_met=True) if isinstance(op, tt.Dot) else pending
 

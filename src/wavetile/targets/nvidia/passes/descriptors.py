@@ -98,7 +98,7 @@ def _store(b: Builder, op: tt.DescriptorStore | tt.DescriptorReduce) -> None:
         value = value.op.src
     buffer = b(ttg.LocalAlloc(value, type=_buffer_type(op)))
     kind = op.kind.removeprefix("u") if isinstance(op, tt.DescriptorReduce) else None
-    if isinstance(op, wt.RowStore) and not op.by_descriptor:  # an earlier one may be to the same place
+    if isinstance(op, wt.RowStore):  # an earlier one may be to the same place
         b.add(ttng.BulkStoreWait([]))
     b.add(ttng.BulkStore(op.desc, op.indices, buffer, kind))
     b.add(ttng.BulkStoreWait([buffer]))

@@ -44,6 +44,7 @@ from wavetile.ir.types import Int, MemDesc, TensorDesc, Tile, byte_size, i32, i6
 from wavetile.layout import NvmmaShared
 from wavetile.passes.affine_code import scalar_sum
 from wavetile.passes.context import Context
+from wavetile.passes.layouts.order_accesses import EXCHANGES
 from wavetile.passes.schedule.loads import fills_zeros, has_dots, nested_ops
 from wavetile.passes.schedule.plan import FEW_STEPS, early_loads, most_steps
 from wavetile.support import intervals
@@ -146,7 +147,7 @@ def store_by_tma(module: Module, context: Context) -> None:
         for op in block.ops[:]:
             if isinstance(op, tt.Store) and isinstance(box := boxes.get(op), Box):
                 row_map, indices = maps.locate(block, b := Builder(loc=op.loc), op, box, buffers[op])
-                b.add(wt.RowStore(row_map, op.value, indices, not box.along)).by_descriptor = op.by_descriptor
+                b.add(wt.RowStore(row_map, op.value, indices, not box.along))
                 block.ops[block.ops.index(op) : block.ops.index(op) + 1] = b.ops
     remove_dead(function)
 
@@ -154,11 +155,11 @@ def store_by_tma(module: Module, context: Context) -> None:
 def _is_unordered(loop: Op, facts: Facts) -> bool:
     """Whether each step ends by storing through descriptors, to where no analysis can follow.
 
-    Triton does not wait for such stores before the next step's loads, so no kernel can rely on their order.
+    If the warps never meet, the next step's loads could only race with those stores. Triton does not wait.
     """
     ops: list[Any] = [op for op in loop.walk() if not op.region_fields and not getattr(op, "slow_path", 0)]
     last = max((i for i, op in enumerate(ops) if op.is_load), default=0)
-    return not any(isinstance(op, wt.Order) for op in ops) and all(
+    return not any(isinstance(op, (wt.Order, *EXCHANGES)) for op in loop.walk()) and all(
         i > last and isinstance(op, tt.Store) and op.by_descriptor and not storages_reached(op, facts)
         for i, op in enumerate(ops)
         if orders_loads(op)
