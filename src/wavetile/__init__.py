@@ -8,7 +8,7 @@ Importing it costs almost nothing: each name below is fetched from its home when
 
 from .support.lazy import lazy_attributes
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 _HOMES = {
     "CompilationError": "wavetile.support.errors:CompilationError",
