@@ -18,13 +18,14 @@ from typing import Any, NamedTuple
 
 from wavetile.analysis.memory_order import as_written
 from wavetile.analysis.scratch import scratch_bytes
-from wavetile.ir import Block, Module, Op
+from wavetile.ir import Block, Module, Op, Value
 from wavetile.ir.dialects import gpu, scf, tt, ttg, wt
-from wavetile.ir.rewrite import users
-from wavetile.ir.types import Tile
+from wavetile.ir.rewrite import blocks_in, users
+from wavetile.ir.types import Tile, Type
 from wavetile.layout import Layout, gf2
 from wavetile.passes.context import Context
 from wavetile.passes.schedule.loads import has_dots, stages_of
+from wavetile.passes.schedule.stage_operands import behind_views
 
 from .tile_flow import operand_conversions
 
@@ -77,7 +78,7 @@ class _Orderer:
         self.context = context
         self.is_redealt = module.is_retiled or module.num_warps != context.written_warps
         self.scalar = Layout((), (), [0] * gf2.log2(module.warp_size), [0] * gf2.log2(module.num_warps))
-        self.to_operands = set(operand_conversions(module.kernel))
+        self.lasting = _lasting_conversions(module.kernel)
         self.used_by = users(module.kernel) if any(isinstance(op, tt.AtomicRMW) for op in accesses) else {}
         stored = gf2.support(access.tensors for op, access in accesses.items() if not op.reads)
         self.accesses = {
@@ -135,10 +136,7 @@ class _Orderer:
         return _having_met(pending, op)
 
     def is_barrier(self, op: Op) -> bool:
-        if isinstance(op, ttg.ConvertLayout):  # a dot's operand may yet get a buffer that is filled elsewhere
-            may_wait = op not in self.to_operands
-        else:
-            may_wait = isinstance(op, EXCHANGES)
+        may_wait = op in self.lasting or isinstance(op, EXCHANGES)
         return isinstance(op, gpu.Barrier) or (may_wait and scratch_bytes(op, self.context.target.banks) > 0)
 
     def needs(self, op: Op, pending: Pending) -> Iterator[int]:
@@ -180,6 +178,23 @@ class _Orderer:
             message = "a barrier keeps this behind the program's earlier accesses, which other warps may do"
             self.context.note("barrier", op.loc, message)
         return wt.Order(scope == BLOCK, loc=op.loc)
+
+
+def _lasting_conversions(function: tt.Func) -> set[Op]:
+    """Those that stay where they are, so that their barriers can be relied on.
+
+    One that is repeated or invariant may yet be shared or hoisted. Beside dots, an operand or any loaded
+    tile may get a buffer that is filled elsewhere.
+    """
+    staged = {behind_views(op)[0] for op in operand_conversions(function)}
+    first: dict[tuple[Value, Type], Op] = {}
+    for block in blocks_in(function):
+        for op in (op for op in block.ops if isinstance(op, ttg.ConvertLayout)):
+            source = behind_views(op)[0]
+            may_be_staged = source in staged or (staged and source.op and source.op.is_load)
+            if not may_be_staged and (op.src in block.args or op.src.op in block.ops):
+                first.setdefault((op.src, op.result.type), op)
+    return set(first.values())
 
 
 def _same_warps(a: Layout, b: Layout) -> bool:
