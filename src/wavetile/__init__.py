@@ -7,6 +7,7 @@ Importing it costs almost nothing: each name below is fetched from its home when
 """
 
 from .support.lazy import lazy_attributes
+from .support.reads import watch_module
 
 __version__ = "0.5.0"
 
@@ -45,3 +46,6 @@ __getattr__ = lazy_attributes(globals(), _HOMES)
 
 def __dir__() -> list[str]:
     return [*_HOMES, "__version__"]
+
+
+watch_module(__name__)

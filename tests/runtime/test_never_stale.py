@@ -10,6 +10,7 @@ import pytest
 import wavetile
 import wavetile.language as tl
 from wavetile import CompilationError, frontend
+from wavetile.experimental.gluon import language as gl
 from wavetile.runtime import knobs
 from wavetile.runtime.call import binder
 from wavetile.runtime.call.memo import Memo
@@ -71,6 +72,10 @@ WAYS = {
     "name in tl": ("tl.chosen = tl.minimum", "tl.chosen(2, 3)", "tl.chosen = tl.maximum"),
     "name in tl, with an object": ("o = types.SimpleNamespace(n=2); tl.math.chosen = tl.minimum",
                                    "tl.math.chosen(o.n, 3)", "tl.math.chosen = tl.maximum"),
+    "name in a part of tl": ("tl.extra.chosen = 2", "tl.extra.chosen", "tl.extra.chosen = 3"),
+    "name at the top": ("wavetile.chosen = 2", "wavetile.chosen", "wavetile.chosen = 3"),
+    "name in gl": ("from wavetile.experimental.gluon import language as gl; gl.amd.chosen = 2",
+                   "gl.amd.chosen", "gl.amd.chosen = 3"),
     "helper in tl": ("tl.chosen = lambda: V", "tl.chosen()", "V = 3"),
     "helper's name in tl": ("tl.chosen = 2\ndef f(): return tl.chosen", "f()", "tl.chosen = 3"),
     "helper that calls tl": ("d = {0: 2}\ndef f(p): return tl.load(p) * 0 + d[0]", "f(out)", "d[0] = 3"),
@@ -89,7 +94,7 @@ def stored(names):
 @pytest.mark.parametrize("way", WAYS)
 def test_a_change_is_seen(way, monkeypatch):
     monkeypatch.setenv("A_SCALE", "2")
-    for module in (tl, tl.math):
+    for module in (tl, tl.math, tl.extra, wavetile, gl.amd):
         monkeypatch.setattr(module, "chosen", None, raising=False)
     setup, value, change = WAYS[way]
     text = PROGRAM.format(setup=setup, value=value)

@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from wavetile.support.lazy import lazy_attributes
+from wavetile.support.reads import WatchedModule
 
 from . import attributes, torch_compile
 from .modules import ALIASES, FACADES, REFUSALS
@@ -99,6 +100,7 @@ def _stand_in(name: str) -> ModuleType:
         return _stand_in(child) if child in FACADES or child in ALIASES else listed(attribute)
 
     vars(facade).update(__getattr__=find, __all__=list(FACADES[name]), __file__=__file__)
+    facade.__class__ = WatchedModule
     return facade
 
 

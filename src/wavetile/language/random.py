@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from wavetile.support.errors import CompilationError
+from wavetile.support.reads import watch_module
 
 from . import math
 from .arithmetic import maximum, where
@@ -90,3 +91,6 @@ def randn4x(seed: Any, offset: Any, n_rounds: int = N_ROUNDS_DEFAULT) -> Four:
 
 def randn(seed: Any, offset: Any, n_rounds: int = N_ROUNDS_DEFAULT) -> tensor:
     return randn4x(seed, offset, n_rounds)[0]
+
+
+watch_module(__name__)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from wavetile.hardware import CHIPS, GPUTarget
+from wavetile.support.reads import watch_module
 
 from .building import CURRENT
 
@@ -37,3 +38,6 @@ def is_hip_cdna4() -> bool:
 
 def is_hip_gfx1250() -> bool:
     return current_target().arch == "gfx1250"
+
+
+watch_module(__name__)

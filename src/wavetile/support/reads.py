@@ -32,7 +32,7 @@ class Read:
 
 
 class WatchedModule(ModuleType):
-    """`tl` and its parts, which libraries patch. A launch checks one count, and not each name used."""
+    """One of ours, such as `tl`, that libraries may patch. A launch checks one count, and not each name."""
 
     patches = 0
     patched: ClassVar[set[str]] = set()
@@ -45,7 +45,10 @@ class WatchedModule(ModuleType):
 
 
 def watch_module(name: str) -> None:
-    sys.modules[name].__class__ = WatchedModule
+    """And the modules inside it that have been imported."""
+    for inner, module in list(sys.modules.items()):
+        if f"{inner}.".startswith(f"{name}.") and type(module) is ModuleType:
+            module.__class__ = WatchedModule
 
 
 def distinct(reads: Iterable[Read]) -> list[Read]:

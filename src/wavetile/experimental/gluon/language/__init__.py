@@ -4,6 +4,7 @@ from wavetile.experimental.gluon._foreign import UnsupportedGluon, foreign_modul
 from wavetile.language.compile_time import unwrap as _unwrap_if_constexpr
 from wavetile.language.dtypes import dtype as base_type
 from wavetile.language.values import Handle as base_value
+from wavetile.support.reads import watch_module
 
 from . import amd, extra
 from ._core import (
@@ -53,3 +54,6 @@ fpsan, nvidia = foreign_modules(
 )
 inline_asm = UnsupportedGluon(f"{__name__}.inline_asm")
 warp_specialize = UnsupportedGluon(f"{__name__}.warp_specialize")
+
+
+watch_module(__name__)
