@@ -96,6 +96,7 @@ PIPELINE = {
         Pass("passes.retile.retile", optional=True, after="limit_hints record_order"),
         Pass("passes.specialize.add_fast_path", optional=True),
         Pass("passes.specialize.version_loops", optional=True, after="add_fast_path"),
+        Pass("passes.specialize.roll_slow_paths", optional=True, after="version_loops"),
         Pass("passes.specialize.wrap_arounds:mark_wrap_arounds", optional=True),
         Pass("passes.specialize.split_pointers", optional=True, after="check_overflow mark_wrap_arounds"),
         Pass("passes.simplify.simplify"),

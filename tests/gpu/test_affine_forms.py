@@ -49,11 +49,11 @@ def test_a_batch_outside_a_descriptor_is_zeros():
     assert not c[[0, 3]].any() and not c[:, 50:].any()
 
 
-@pytest.mark.parametrize("k", [72, 70])
-def test_loaded_descriptors(k):
+@pytest.mark.parametrize(("k", "warps"), [(72, 4), (70, 4), (70, 1)])
+def test_loaded_descriptors(k, warps):
     a, b, c = integers(70, 80), integers(56, 80), zeros(70, 64)
     table = numbers(*(each.data_ptr() for each in (a, b, c)), dtype=torch.int64)
-    grouped[(1,)](table, numbers(70, 56, k, 80, 64), ())
+    grouped[(1,)](table, numbers(70, 56, k, 80, 64), (), num_warps=warps)
     assert torch.equal(c[:, :56], product(a[:, :k], b[:, :k].T)) and not c[:, 56:].any()
 
 

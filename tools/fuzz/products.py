@@ -64,7 +64,7 @@ class Products(Dots):
         bounds = self.rarely(f"0, {bound}, {extent}", f"16, {bound}, {extent}", f"{bound}, 0, -{extent}")
         return f"for {counter} in range({bounds}):", counter
 
-    def finish(self, acc, place, row):
+    def finish(self, acc, place, row, columns="n"):
         """Store a result as block number `place` of a tall matrix."""
         height, width = acc.shape
         if self.odds(0.15):
@@ -73,12 +73,12 @@ class Products(Dots):
         start = self.reserve(self.case.programs * self.rounds * height * width)
         at = f"({place} * {height} + tl.arange(0, {height}))[:, None] * {width} + tl.arange(0, {width})"
         terms = [self.rarely(f"({row}[:, None] < tall)", f"({row}[:, None] <= tall)", "(m > 0)")]
-        terms += [f"(tl.arange(0, {width})[None, :] < n)"] * self.odds(0.7)
+        terms += [f"(tl.arange(0, {width})[None, :] < {columns})"] * self.odds(0.7)
         self.emit(f"tl.store(y_{acc.dtype} + {start} + {at}, {acc}, mask={' & '.join(terms)})")
 
     def whole_kernel(self):
         kinds = [self.matmul, self.attention, self.sweep, self.packed_matmul] * 2
-        kinds += [self.recurrence, self.short_matmul]
+        kinds += [self.recurrence, self.short_matmul, self.grouped_matmul]
         body, self.largest = self.pick(kinds), 32768
         self.rounds = self.pick([1, 1, 1, 2, 3])
         if self.rounds == 1:
@@ -137,6 +137,28 @@ class Products(Dots):
 
         self.nested(header, [], body, least=0)
         self.finish(acc, place, row)
+
+    def grouped_matmul(self, place):
+        """Its sizes are loaded, so only the kernel can tell whether rows are whole vectors."""
+        (m, n), k = self.pick([(64, 64), (128, 64), (128, 128), (64, 256)]), self.pick([32, 64, 128])
+        if not self.can_describe((m, k)):
+            return self.matmul(place)
+        types, row = self.pick(DOTS[:7]), self.line(f"{place} * {m} + tl.arange(0, {m})")
+        size = self.line(f"tl.load(x_int32 + {place}) * {self.pick([1, 4, 16])}")
+        left, right = (
+            self.line(f"tl.make_tensor_descriptor(x_{types[0]}, [{rows}, 80 + {size}], [144, 1], {block})")
+            for rows, block in (("tall", [m, k]), ("n", [n, k]))
+        )
+        acc = self.let(f"tl.full({(m, n)}, 0, tl.{types[1]})", (m, n), types[1])
+        header, start = self.steps(k, "deep")
+
+        def body():
+            a = self.let(f"{left}.load([{place} * {m}, {start}])", (m, k), types[0])
+            b = f"tl.permute({right}.load([0, {start}]), (1, 0))"
+            self.emit(f"{acc} = {self.product(a, b, acc, types)}")
+
+        self.nested(header, [], body, least=0)
+        return self.finish(acc, place, row, f"{n - 16} + {size}")
 
     def packed_matmul(self, place):
         """Weights that are packed along either axis, with zero points and scales that groups share."""

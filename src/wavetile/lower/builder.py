@@ -30,6 +30,7 @@ class Scope:
 
     ops: list[Op]
     is_loop: bool = False
+    is_seldom: bool = False  # in a slow path, whose invariants are not worth their registers
     known: dict[tuple[Any, ...], Value] = field(default_factory=dict)  # pure ops, by class and fields
 
 
@@ -89,7 +90,7 @@ class Code:
     def _outside_loops(self, op: Op) -> int:
         """The scope for a pure op: the current one, or just before the outermost loop that it ignores."""
         innermost = len(self.scopes) - 1
-        if innermost:
+        if innermost and not self.scopes[-1].is_seldom:
             needed, depths = 0, self._depth
             for operand in op.operands:
                 if operand in depths and depths[operand] > needed:
@@ -123,11 +124,13 @@ class Code:
         self.scopes[-1].ops += ops
 
     @contextmanager
-    def block(self, arg_types: Sequence[Type] = (), is_loop: bool = False) -> Iterator[Block]:
+    def block(
+        self, arg_types: Sequence[Type] = (), is_loop: bool = False, is_seldom: bool = False
+    ) -> Iterator[Block]:
         """Build a region. The op that owns it is emitted afterwards."""
         block = Block(Value(type) for type in arg_types)
         self._depth.update(dict.fromkeys(block.args, len(self.scopes)))
-        self.scopes.append(Scope(block.ops, is_loop))
+        self.scopes.append(Scope(block.ops, is_loop, is_seldom or self.scopes[-1].is_seldom))
         yield block
         self.scopes.pop()
 

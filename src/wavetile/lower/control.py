@@ -167,7 +167,7 @@ def counted_loop(lw: Lowering, op: scf.For) -> None:
 def branch(lw: Lowering, op: scf.If) -> None:
     blocks = []
     for block in op.blocks:
-        with lw.code.block() as lowered:
+        with lw.code.block(is_seldom=op.has_slow_path and block is op.otherwise) as lowered:
             groups = _body(lw, block, op.results)
         blocks.append(lowered)
     _receive(lw, op.results, lw.code.emit(scf.If(lw.scalar(op.condition), *blocks)).results, groups)

@@ -37,15 +37,23 @@ def test_loaded_descriptors_get_a_ring_of_whole_vectors_where_no_map_can_be_writ
     assert re.search(r"cp.async.c..shared.global .*, 16", ptx) and "st.global.v4" in ptx
 
 
+def test_the_slow_path_has_few_accesses_however_large_the_tile():
+    ptx = grouped.compile(np.zeros(3, np.int64), np.zeros(5, np.int32), (), num_warps=1, target="sm_90").asm[
+        "ptx"
+    ]
+    assert 0 < ptx.count("ld.global.b16") <= 64 and 0 < ptx.count("st.global.b32") <= 40
+
+
 @pytest.mark.parametrize(
     ("n", "k", "lda", "skew"), [(56, 72, 80, 0), (56, 70, 80, 0), (55, 72, 80, 0), (56, 72, 73, 1)]
 )
-def test_rows_that_are_not_whole_vectors_are_right_too(n, k, lda, skew):
+@pytest.mark.parametrize("warps", [1, 4])  # on one, the narrow accesses are done in parts
+def test_rows_that_are_not_whole_vectors_are_right_too(n, k, lda, skew, warps):
     random = np.random.default_rng(0)
     a, b = (random.integers(-3, 4, (rows, lda)).astype(np.float16)[:, skew:] for rows in (70, n))
     c = np.zeros((70, 64), np.float32)
     table = np.array([each.ctypes.data for each in (a, b, c)], np.int64)
-    grouped[(1,)](table, np.array([70, n, k, lda, 64], np.int32), (a, b, c))
+    grouped[(1,)](table, np.array([70, n, k, lda, 64], np.int32), (a, b, c), num_warps=warps)
     np.testing.assert_array_equal(c[:, :n], a[:, :k].astype(np.float32) @ b[:, :k].T)
     assert not c[:, n:].any()
 

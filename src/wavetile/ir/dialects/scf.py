@@ -68,6 +68,8 @@ class If(Finite):
     then: Block
     otherwise: Block | None = None
 
+    has_slow_path = Fact[bool](False)  # `otherwise` is a copy of `then` that assumes less, and seldom runs
+
     def infer(self) -> list[Type]:
         return [value.type for value in self.then.terminator.values]
 

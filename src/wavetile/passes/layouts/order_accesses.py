@@ -30,7 +30,7 @@ from wavetile.passes.schedule.stage_operands import behind_views
 from .tile_flow import operand_conversions
 
 NOTHING, WARP, BLOCK = range(3)  # who has to meet
-EXCHANGES = (tt.Reduce, tt.Scan, tt.Gather, tt.Histogram)
+_EXCHANGES = (tt.Reduce, tt.Scan, tt.Gather, tt.Histogram)
 
 
 class Touch(NamedTuple):
@@ -48,6 +48,11 @@ Pending = dict[tuple[int, int], frozenset[Touch]]
 _ANY = (0, 0)
 
 
+def warps_meet(op: Op) -> bool:
+    """Whether the author could count on a barrier there."""
+    return isinstance(op, _EXCHANGES) and not (isinstance(op, tt.Gather) and op.slow_path)
+
+
 def record_order(module: Module, context: Context) -> None:
     """Note who does each access as written, before any pass changes the warps."""
     context.written_warps = module.num_warps
@@ -56,7 +61,7 @@ def record_order(module: Module, context: Context) -> None:
     for loop in (op for op in module.kernel.walk() if isinstance(op, scf.For) and has_dots(op)):
         ops: list[Any] = list(loop.body.walk())
         writes = [op.written for op in ops if isinstance(op, tt.Access) and op.writes and op.written]
-        meets = any(isinstance(op, EXCHANGES) for op in ops) or any(each.in_one_warp for each in writes)
+        meets = any(map(warps_meet, ops)) or any(each.in_one_warp for each in writes)
         loop.is_unordered = bool(writes) and not meets and stages_of(loop, context) > 1
 
 
@@ -136,7 +141,7 @@ class _Orderer:
         return _having_met(pending, op)
 
     def is_barrier(self, op: Op) -> bool:
-        may_wait = op in self.lasting or isinstance(op, EXCHANGES)
+        may_wait = op in self.lasting or isinstance(op, _EXCHANGES)
         return isinstance(op, gpu.Barrier) or (may_wait and scratch_bytes(op, self.context.target.banks) > 0)
 
     def needs(self, op: Op, pending: Pending) -> Iterator[int]:
@@ -207,7 +212,7 @@ def _has_warp_copies(layout: Layout) -> bool:
 
 def _having_met(pending: Pending, op: Op) -> Pending:
     """A dot only waits for earlier loads: later ones may be pipelined past it, in Triton too."""
-    if isinstance(op, EXCHANGES):
+    if warps_meet(op):
         return _marked(pending, has_met=True)
     return _marked(pending, "read", has_met=True) if isinstance(op, tt.Dot) else pending
 

@@ -199,20 +199,24 @@ class Resizing:
 
 
 class Splitting(Resizing):
-    """The kernel becomes a loop over the parts of its one store, each of which needs smaller tiles."""
+    """A loop does an op in parts, each of which needs smaller tiles. `axes` are those of its operands."""
 
-    def __init__(self, function: tt.Func, store: Op, axis: int) -> None:
+    def __init__(self, function: tt.Func, op: Op, axes: list[Axis]) -> None:
         super().__init__(function, set())
-        self.sink(store, [[axis] * len(store.operands)])
+        self.sink(op, [axes])
         self.part = Value(i32, name="part")
 
     def split(self, parts: int) -> None:
+        """The whole kernel goes into the loop."""
         self.rebuild(1 / parts)
         *ops, end = self.function.body.ops
         code = Builder(loc=self.function.loc)
-        lower, upper, step = (code.constant(each, i32) for each in (0, parts, 1))
-        code.add(scf.For(lower, upper, step, [], Block([self.part], [*ops, scf.Yield([])])))
+        self.loop(code, parts, [], Block([self.part], [*ops, scf.Yield([])]))
         self.function.body.ops = [*code.ops, end]
+
+    def loop(self, code: Builder, parts: int, inits: list[Value], body: Block) -> scf.For:
+        lower, upper, step = (code.constant(each, i32) for each in (0, parts, 1))
+        return code.add(scf.For(lower, upper, step, inits, body))
 
     def copy(self, op: Op, axis: int) -> Op:
         code, new = self.code, super().copy(op, axis)

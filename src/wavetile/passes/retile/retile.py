@@ -252,7 +252,7 @@ class _Retiler:
         store: Any = next(op for op in self.function.walk() if isinstance(op, tt.Store))
         if not store.ptr.type.shape or store.ptr.type.shape[0] < parts * 16:
             raise Refused.by(store, "has too few rows")
-        Splitting(self.function, store, 0).split(parts)
+        Splitting(self.function, store, [0] * len(store.operands)).split(parts)
         self.module.packing = self.module.packing or Packing(is_merged=True)
         message = f"the tile is computed in {parts} parts, because no block has the registers for all of it"
         self.context.note("hint", store.loc, message)

@@ -166,7 +166,9 @@ def fork(block: Block, code: Builder, tail: list[Op], test: Value, rely: Callabl
         elif isinstance(op, tt.PointerAccess):
             op.slow_path = True
     rely(fast)
-    end.remap(dict(zip(passed, code.add(scf.If(test, fast, slow)).results, strict=True)))
+    branch = code.add(scf.If(test, fast, slow))
+    branch.has_slow_path = True
+    end.remap(dict(zip(passed, branch.results, strict=True)))
     block.ops = [*code.ops, end]
 
 

@@ -201,6 +201,7 @@ class Gather(Op):
 
     start = Fact[int | None](None)  # it is a slice: along the axis, its indices count up from here
     budget = Fact[int | None](None)  # the bytes of shared memory that allocation could spare for it
+    slow_path = Fact[bool](False)  # it feeds a store that is done in parts there, and is not the author's
 
     def infer(self) -> Type:
         return self.indices.type.with_element(self.src.type.element)

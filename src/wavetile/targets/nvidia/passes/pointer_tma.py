@@ -44,7 +44,7 @@ from wavetile.ir.types import Int, MemDesc, TensorDesc, Tile, byte_size, i32, i6
 from wavetile.layout import NvmmaShared
 from wavetile.passes.affine_code import scalar_sum
 from wavetile.passes.context import Context
-from wavetile.passes.layouts.order_accesses import EXCHANGES
+from wavetile.passes.layouts.order_accesses import warps_meet
 from wavetile.passes.schedule.loads import fills_zeros, has_dots, nested_ops
 from wavetile.passes.schedule.plan import FEW_STEPS, early_loads, most_steps
 from wavetile.support import intervals
@@ -159,7 +159,7 @@ def _is_unordered(loop: Op, facts: Facts) -> bool:
     """
     ops: list[Any] = [op for op in loop.walk() if not op.region_fields and not getattr(op, "slow_path", 0)]
     last = max((i for i, op in enumerate(ops) if op.is_load), default=0)
-    return not any(isinstance(op, (wt.Order, *EXCHANGES)) for op in loop.walk()) and all(
+    return not any(isinstance(op, wt.Order) or warps_meet(op) for op in loop.walk()) and all(
         i > last and isinstance(op, tt.Store) and op.by_descriptor and not storages_reached(op, facts)
         for i, op in enumerate(ops)
         if orders_loads(op)
