@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import inf, nan
 
-from wavetile.ir.dialects import arith, tt
+from wavetile.ir.dialects import arith, scf, tt
 from wavetile.ir.types import Float, Int
 from wavetile.support import intervals
 
@@ -43,6 +43,15 @@ def depends_on_order(op: tt.Reduce | tt.Scan) -> bool:
     """Whether it may round, so that another grouping of its elements gives other bits."""
     kind = standard_kind(op)
     return kind is None or (kind in ("add", "mul") and isinstance(op.srcs[0].type.element, Float))
+
+
+def may_walk_rows(loop: scf.For) -> bool:
+    """Whether it loads, sums and stores. Its trips may be the batch, which must not change a row's bits."""
+    ops = list(loop.body.walk())
+    sums = any(isinstance(op, tt.Reduce | tt.Scan) and depends_on_order(op) for op in ops)
+    return (
+        sums and any(op.is_load for op in ops) and any(isinstance(op, tt.Access) and op.writes for op in ops)
+    )
 
 
 def identity(kind: str, type: Int | Float) -> float:

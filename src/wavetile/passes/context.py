@@ -29,6 +29,7 @@ class Context:
     written_warps: int = 0  # those of the launch, before any pass has changed them
     tiling: Any = None  # the `retile.plan.Tiling` that suits the launch's grid
     grid_fits: bool = False  # the launch has under 2**31 programs in all
+    has_idle_units: bool = False  # the grid has no more programs than the card has units
     spans: dict[Any, tuple[int, int]] = field(default_factory=dict)  # of sums of offsets, as the launch found
     apart: set[Pair] = field(default_factory=set)  # the arguments whose storages it found not to overlap
     schedules: dict[Any, Schedule] = field(default_factory=dict)  # by loop

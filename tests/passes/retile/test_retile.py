@@ -358,18 +358,49 @@ def test_a_row_has_the_same_bits_in_a_batch_that_ends_inside_a_vector():
     assert_array_equal(out[0, :35], out[1, :35])
 
 
-@pytest.mark.parametrize("width", [128, 2048])
-def test_a_loop_over_rows_gives_one_row_the_same_bits_as_many(width):
+@pytest.mark.parametrize("width", [8, 128, 2048])
+@pytest.mark.parametrize("passed", [int, tl.constexpr])
+def test_a_loop_over_rows_gives_one_row_the_same_bits_as_many(width, passed):
     @wavetile.jit
     def sums(x, out, rows, WIDTH: tl.constexpr):
         for row in range(rows):
             place = row * 8 + tl.program_id(0)
             tl.store(out + place, tl.sum(tl.load(x + place * WIDTH + tl.arange(0, WIDTH))))
 
-    x, (one, many) = random(3, 8, width, dtype=np.float32), np.zeros((2, 3, 8), np.float32)
-    sums[(8,)](x, one, 1, width, units=1)
-    sums[(8,)](x, many, 3, width, units=1)
-    assert_array_equal(one[0], many[0])
+    x, (*fewer, many) = random(70, 8, width, dtype=np.float32), np.zeros((3, 70, 8), np.float32)
+    sums[(8,)](x, many, passed(70), width, units=1)
+    for rows, few in zip((1, 3), fewer, strict=True):
+        sums[(8,)](x, few, passed(rows), width, units=1)
+        assert_array_equal(few[:rows], many[:rows])
+
+
+@pytest.mark.parametrize("rows", [16, 512])
+def test_rows_that_are_cut_from_a_flat_tile_have_the_same_bits_in_any_batch(rows):
+    @wavetile.jit
+    def sums(x, out, n, ROWS: tl.constexpr):
+        at, row = tl.arange(0, ROWS * 4), tl.arange(0, ROWS)
+        tile = tl.load(x + at, at < n, 0).to(tl.float32) * 1.1 + 0.01
+        tl.store(out + row, tl.sum(tile.reshape(ROWS, 4), 1), row * 4 < n)
+
+    x, (odd, whole) = random(rows * 4), np.zeros((2, rows), np.float32)
+    sums[(1,)](x, odd, rows * 4 - 4, rows)
+    sums[(1,)](x, whole, rows * 4, rows)
+    assert_array_equal(odd[:-1], whole[:-1])
+
+
+@wavetile.jit
+def count_bits(x, out):
+    words = tl.load(x + tl.program_id(0) * 16 + tl.arange(0, 16))
+    tl.store(
+        out + tl.program_id(0) * 32 + tl.arange(0, 32), tl.sum(words[:, None] >> tl.arange(0, 32) & 1, 0)
+    )
+
+
+@pytest.mark.parametrize(("programs", "is_packed"), [(4, False), (9, True)])
+def test_exact_sums_are_packed_only_if_programs_outnumber_units(programs, is_packed):
+    x, out = np.arange(programs * 16, dtype=np.int32).reshape(-1, 16), np.zeros((programs, 32), np.int32)
+    assert (count_bits[(programs,)](x, out, units=4).binary.programs_per_block > 1) == is_packed
+    assert_array_equal(out, (x[..., None] >> np.arange(32) & 1).sum(1))
 
 
 def test_a_row_of_attention_has_the_same_bits_in_any_batch():

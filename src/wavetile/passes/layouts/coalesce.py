@@ -14,8 +14,9 @@ from math import prod
 from typing import Any
 
 from wavetile.analysis import Facts
+from wavetile.analysis.combiners import depends_on_order
 from wavetile.analysis.slices import is_coarse, is_slice, piece
-from wavetile.analysis.widths import VECTOR_BYTES
+from wavetile.analysis.widths import VECTOR_BYTES, pointer_width
 from wavetile.hardware import Chip
 from wavetile.ir import Module
 from wavetile.ir.dialects import tt, wt
@@ -45,7 +46,10 @@ class Threads:
         self.boxes: dict[Shape, Shape] = {}  # what ops on tiles of each shape would have a thread hold
         self.spread: dict[Shape, set[Shape]] = defaultdict(set)  # the floats that are broadcast to each shape
         self.pieces: dict[Shape, Shape] = {}  # what threads should keep to, so that slices are free
+        short_rows, summed = set[Shape](), set[Shape]()
         for op in function.walk():
+            if isinstance(op, tt.Reshape) and op.src.type.rank < len(shape := op.result.type.shape):
+                short_rows.update([shape] if shape[-1] < VECTOR_BYTES else [])
             if isinstance(op, tt.Broadcast) and isinstance(op.result.type.element, Float):
                 self.spread[op.result.type.shape].add(op.src.type.shape)
             if is_slice(op) and is_coarse(op, self.count):
@@ -63,6 +67,9 @@ class Threads:
                 self.want(shape, tuple(run if axis == op.axis else 1 for axis in range(len(shape))))
             if isinstance(op, tt.Reduce | tt.Scan):
                 self.combined[op.srcs[0].type.shape].add(op.axis)
+                summed.update([op.srcs[0].type.shape] if depends_on_order(op) else [])
+        # Then the batch says how wide a mask lets a vector be, and must not choose the order of a row's sum.
+        self.sums_flat_rows = not short_rows.isdisjoint(summed)
 
     def want(self, shape: Shape, box: Shape) -> None:
         self.boxes[shape] = tuple(map(max, box, self.boxes.get(shape, box)))
@@ -163,6 +170,7 @@ class AccessCost:
             if along.apparent != 1:  # which says that most neighbours are adjacent
                 self.run = max(along.contiguity, along.apparent)
             width = facts.access_width(op, self.axis).elements
+            width = pointer_width(facts, op, self.axis) if threads.sums_flat_rows else width
         self.width = max(min(width, most // self.size), 1)
         # A small tile does better with every thread at work than with a few wide vectors.
         held = min(self.width, max(tile.size // threads.count, 1))

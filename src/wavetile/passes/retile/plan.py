@@ -1,7 +1,8 @@
 """The cost model: which tiles are worth trying, and what the launch is asked in order to choose among them.
 
 A row must get the same bits in any batch. So the grid's size may only steer what adds in the same order
-whichever way it goes: the tiles of a matmul on one instruction, and how many of a block's places are used.
+whichever way it goes: the tiles of a matmul on one instruction, how many of a block's places are used, and
+whether to pack programs that round no sum.
 Trip counts steer the rest, but not those of a loop that may be walking over the rows.
 """
 
@@ -18,6 +19,7 @@ from wavetile.analysis import Facts
 from wavetile.analysis.affine import Affine, number
 from wavetile.analysis.aliases import storages_reached
 from wavetile.analysis.checks import unchecked
+from wavetile.analysis.combiners import depends_on_order, may_walk_rows
 from wavetile.analysis.launch import LaunchProgram
 from wavetile.analysis.registers import accumulator_registers, tile_registers
 from wavetile.analysis.transfer import unit_of
@@ -98,6 +100,13 @@ def programs_to_stack(module: Module, affine: Affine) -> tuple[int, int]:
     if any(_walks_down_column(op, affine) for op in ops if isinstance(op, scf.For)):
         count = min(_COLUMN_ELEMENTS * threads // _largest_tile(ops), max(count, module.warp_size))
     return power_of_two_within(count) if count >= _FEWEST_PROGRAMS else 1, largest
+
+
+def _may_follow_grid(ops: Sequence[Op]) -> bool:
+    """Whether a small grid is worth a variant: idle places would have much to reduce, and no sum rounds."""
+    exchanges = [op for op in ops if isinstance(op, tt.Reduce | tt.Scan)]
+    moved = max(op.ptr.type.size for op in ops if isinstance(op, tt.PointerAccess))
+    return any(op.srcs[0].type.size > moved for op in exchanges) and not any(map(depends_on_order, exchanges))
 
 
 def step_bytes(loop: scf.For) -> int:
@@ -362,6 +371,8 @@ def questions(module: Module, context: Context, program: LaunchProgram, affine: 
     has_dots, are_few = any(isinstance(op, tt.Dot) for op in ops), programs_to_stack(module, affine)[0] > 1
     if are_few and any(isinstance(op, tt.ProgramId) and op.axis for op in ops):
         yield asker.programs(), [(1, 2**31 - 1)], lambda _: setattr(context, "grid_fits", True)
+    if are_few and _may_follow_grid(unchecked(function)):
+        yield asker.programs(), [(1, context.units)], lambda _: setattr(context, "has_idle_units", True)
     for loop in (op for op in ops if isinstance(op, scf.For)):
         choices = [(0, FEW_STEPS)] * are_few
         if not has_dots and may_merge_steps(function, loop):
@@ -417,12 +428,7 @@ class _Asker:
 
     def trips(self, loop: scf.For) -> int | None:
         lower, upper, step = self.known(loop.lower), self.known(loop.upper), constant_of(loop.step) or 0
-        ops = list(loop.body.walk())
-        may_walk_rows = any(isinstance(op, tt.Reduce | tt.Scan) for op in ops) and any(
-            isinstance(op, tt.Store | tt.Atomic) for op in ops
-        )
-        is_fixed = (constant_of(loop.upper) or 0) > 1  # an argument that is 1 becomes a constant too
-        if lower is None or upper is None or step <= 0 or (may_walk_rows and not is_fixed):
+        if lower is None or upper is None or step <= 0 or may_walk_rows(loop):
             return None
         return self.divided_up(self.step("maxsi", self.step("subi", upper, lower), self.number(0)), step)
 

@@ -219,6 +219,8 @@ class _Retiler:
         function, (count, largest) = self.function, plan.programs_to_stack(self.module, self.affine)
         if count == 1:
             return False
+        if self.context.has_idle_units:
+            raise Refused("the card has a unit for each program")
         self.check_programs()
         check_stackable(function.body)
         for loop in self.loops():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import prod
 
-from wavetile.analysis.combiners import depends_on_order
+from wavetile.analysis.combiners import may_walk_rows
 from wavetile.analysis.transfer import unknown
 from wavetile.ir import Block, Builder, Op, Value
 from wavetile.ir.dialects import arith, scf, tt
@@ -24,13 +24,8 @@ def copies(op: Op) -> tuple[int, int]:
 
 
 def is_batch_of_one(loop: scf.For) -> bool:
-    """Whether it may walk over rows, of which the launch has made the number a constant by passing 1.
-
-    It then stays a loop, so that the row is summed as it would be in a larger batch.
-    """
-    ops = list(loop.body.walk()) if constant_of(loop.upper) == 1 else []
-    sums = any(isinstance(op, tt.Reduce | tt.Scan) and depends_on_order(op) for op in ops)
-    return sums and any(isinstance(op, tt.Store | tt.Atomic) for op in ops)
+    """It stays a loop, so that its row is summed as it would be in a larger batch."""
+    return constant_of(loop.upper) == 1 and may_walk_rows(loop)
 
 
 def as_for(loop: scf.While) -> scf.For | None:

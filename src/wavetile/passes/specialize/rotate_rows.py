@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 
 from wavetile.analysis import Facts
 from wavetile.analysis.affine import Affine, Axes, Bound, Term, Terms, collected, conjuncts, minus
-from wavetile.analysis.combiners import depends_on_order
+from wavetile.analysis.combiners import depends_on_order, may_walk_rows
 from wavetile.analysis.transfer import HINTS, every, has_hints, unit_of
 from wavetile.analysis.widths import VECTOR_BYTES
 from wavetile.hardware import Chip
@@ -195,7 +195,8 @@ class _Rows:
         """
         loops = [op for op in self.function.walk() if isinstance(op, scf.For)]
         if loops := [loop for loop in loops if not self.starts.keys().isdisjoint(loop.walk())]:
-            if self.length < (LONG_STEP if all(map(_is_short, loops)) else SHORTEST_STEP):
+            are_short = all(loop.is_brief and not may_walk_rows(loop) for loop in loops)
+            if self.length < (LONG_STEP if are_short else SHORTEST_STEP):
                 raise _Refusal("the loop's steps are too short to pay for the work at their ends")
         else:
             registers = max(map(self.reach, self.accesses)) // self.threads + OWN_REGISTERS
@@ -312,11 +313,6 @@ class _Rows:
         place = code(arith.AndI(place, code.constant(self.period - 1, place.type)))
         places = spread(code, place, (op.axis,), (*outer, self.period))
         op.srcs = [code(tt.Gather(src, places, op.axis)) for src in op.srcs]
-
-
-def _is_short(loop: scf.For) -> bool:
-    """One that reduces and stores may be walking over rows, whose number must not change their bits."""
-    return loop.is_brief and not {tt.Reduce, tt.Store} <= set(map(type, loop.walk()))
 
 
 def _is_filled(op: Op) -> bool:
