@@ -9,6 +9,8 @@ least bytes at 3.0 TB/s and the tensor cores' work at 800 bf16 TFLOP/s.
 import argparse
 import json
 import sys
+from itertools import zip_longest
+from math import inf
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -24,11 +26,24 @@ def medians(rows, read):
     return [median(read(row[compiler]) for row in rows) for compiler in BOTH]
 
 
+def verdict(rows):
+    """Whether each output agrees with Triton's, or else with the workload's reference."""
+
+    def agrees(row):
+        errors = zip_longest(
+            row.get("difference", ()), row["wavetile"].get("reference_error", ()), fillvalue=inf
+        )
+        tolerance = row["wavetile"].get("tolerance", 0)
+        passed = [theirs <= tolerance or plain <= tolerance for theirs, plain in errors]
+        return passed and all(passed)
+
+    return "yes" if all(map(agrees, rows)) else "NO"
+
+
 def print_workload(name, rows):
     (theirs, ours), first = medians(rows, lambda r: r["us"]), medians(rows, lambda r: r["first_s"])
     work, differences = rows[0]["triton"], [d for row in rows for d in row["difference"]]
-    is_right = all(difference <= work["tolerance"] for difference in differences)
-    cells = [f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.2f}", "yes" if is_right else "NO"]
+    cells = [f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.2f}", verdict(rows)]
     limit = max(work["bytes"] / 3.0e6, work["flops"] / 800e6)
     print(name, *cells, max(differences), *(f"{s:.2f}" for s in first), f"{limit:.0f}", sep="\t")
 
@@ -68,11 +83,8 @@ def main():
             timed[name] = rows
             (print_kernels if args.kernels else print_workload)(name, rows)
         else:
-            print(
-                name,
-                *(seen[0][c].get("us") or ascii(seen[0][c].get("error", "")[:200]) for c in BOTH),
-                sep="\t",
-            )
+            times = (seen[0][c].get("us") or ascii(seen[0][c].get("error", "")[:200]) for c in BOTH)
+            print(name, *times, "", verdict(seen), sep="\t")
     for group in ["", *sorted({name.partition("/")[0] for name in timed})] if timed else ():
         chosen = {name: rows for name, rows in timed.items() if name.startswith(group)}
         print(f"{group or 'all'}: {summary(chosen)}", file=sys.stderr)

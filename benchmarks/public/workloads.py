@@ -130,8 +130,13 @@ def _(rows, n):
 @workload("liger/group_norm", "32x512x1024 32 groups bf16 f+b")
 def _():
     x, w, b = rand(big(32, 2), 512, 1024, grad=True), rand(512, grad=True), rand(512, grad=True)
+    run = both_ways(lambda *a: liger("group_norm", "GroupNorm")(*a, 512, 32, 1e-6), x, w, b)
+    # Atomics add up the weights' gradients in bf16, so two runs are further apart than each is from this.
     return Work(
-        both_ways(lambda *a: liger("group_norm", "GroupNorm")(*a, 512, 32, 1e-6), x, w, b), 5 * size(x)
+        run,
+        5 * size(x),
+        0,
+        lambda: run(lambda x, w, b: F.group_norm(x.float(), 32, w.float(), b.float(), 1e-6)),
     )
 
 
@@ -587,6 +592,11 @@ def _(qs, ks, hq=32, d=128, cache=BF, split=False, window=0, cap=0.0, descriptor
         }
     seen = [min(n, window + m) if window else n for m, n in zip(qs, ks, strict=False)]
     pairs = sum(m * (window or n - m / 2) for m, n in zip(qs, ks, strict=False))
+
+    def decode(row):
+        keys, values = (x[table[row].long()].flatten(0, 1)[: ks[row]].transpose(0, 1).float() for x in (k, v))
+        return F.scaled_dot_product_attention(q[row].view(8, -1, d).float(), keys, values)
+
     return Work(
         lambda: (
             file.unified_attention(
@@ -612,6 +622,7 @@ def _(qs, ks, hq=32, d=128, cache=BF, split=False, window=0, cap=0.0, descriptor
         ),
         2 * size(q) + 2 * sum(seen) * 8 * d * k.element_size(),
         4 * pairs * hq * d,
+        (lambda: torch.stack([decode(row) for row in range(len(ks))])) if descriptors else None,
     )
 
 
