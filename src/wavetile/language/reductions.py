@@ -20,6 +20,8 @@ from .memory import mask_handle
 from .shapes import along, arange, checked_axis, expand_dims, positions, ravel
 from .values import tensor
 
+_NOWHERE = 1 << 30  # no tile has such an index
+
 
 def _sources(input: Any) -> list[tensor]:
     sources = [to_tensor(each) for each in as_tuple(input)]
@@ -119,18 +121,18 @@ def any_of(flags: tensor) -> tensor:
 
 
 def _with_index(x: tensor, axis: int | None, pick: Callable[..., tensor], keep_dims: bool) -> Any:
-    """The best element and its index; among equals, the first. As in `max`, any number beats a NaN."""
+    """The best element and its index; among equals, the first. As in `max`, any number beats a NaN.
 
-    def combine(a: tensor, i: tensor, b: tensor, j: tensor) -> tuple[tensor, tensor]:
-        best = pick(a, b)
-        a_wins, b_wins = a == best, b == best
-        return best, where(where(a_wins ^ b_wins, a_wins, i < j), i, j)
-
+    Two plain reductions take half the instructions of one over pairs.
+    """
     if axis is None:
         index = arange(0, x.numel).reshape(x.shape)
     else:
-        index = positions(x.shape, checked_axis(axis, len(x.shape)))
-    return reduce((x, index), axis, combine, keep_dims)
+        index = positions(x.shape, axis := checked_axis(axis, len(x.shape)))
+    best = reduce(x, axis, pick, keep_dims)
+    is_best = x == (best if keep_dims or axis is None else expand_dims(best, axis))
+    first = reduce(where(is_best, index, _NOWHERE), axis, minimum, keep_dims)
+    return best, first & _NOWHERE - 1  # which is 0 for a row of NaNs
 
 
 def _extreme(name: str, pick: Callable[..., tensor]) -> tuple[Any, Any]:
