@@ -44,6 +44,11 @@ class Module(Op):
         return self.programs_per_block > 1 or bool(self.packing and self.packing.is_merged)
 
     @property
+    def is_stacked(self) -> bool:
+        """Whether the first axis of its tiles is that of the programs in a block."""
+        return self.programs_per_block > 1 and not (self.packing and self.packing.is_merged)
+
+    @property
     def functions(self) -> list[Func]:
         return [op for op in self.body.ops if op.name == "tt.func"]  # type: ignore[misc]
 

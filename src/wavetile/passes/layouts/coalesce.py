@@ -40,7 +40,7 @@ class Threads:
     def __init__(self, module: Module, function: tt.Func) -> None:
         self.lanes, self.warps = module.warp_size, module.num_warps
         self.count = self.lanes * self.warps
-        self.is_packed = bool(module.packing and not module.packing.is_merged)
+        self.is_packed = module.is_stacked
         self.combined: dict[Shape, set[int]] = defaultdict(set)  # the axes that get reduced or scanned
         self.scanned: dict[Shape, set[int]] = defaultdict(set)
         self.boxes: dict[Shape, Shape] = {}  # what ops on tiles of each shape would have a thread hold

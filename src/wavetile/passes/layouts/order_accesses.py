@@ -70,10 +70,9 @@ def order_accesses(module: Module, context: Context) -> None:
     accesses: dict[Any, tt.Written] = {
         op: op.written for op in function.walk() if isinstance(op, tt.Access) and op.written
     }
-    is_stacked = module.programs_per_block > 1 and not (module.packing and module.packing.is_merged)
     for op, access in accesses.items():
         op.written = None
-        if is_stacked:
+        if module.is_stacked:
             op.packed = access.is_packed
     _Orderer(module, context, accesses).walk(function.body, {}, 0, True)
 

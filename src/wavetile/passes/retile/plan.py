@@ -310,19 +310,26 @@ class Product:
             except Refused:
                 continue
         (m, n), found = self.shape, [Tiling()]
-        goals = [_MIDDLE if m * n >= 64 * 64 else _SMALL, _BIG if m <= _BIG[0] else _BIG[::-1]]
-        may_turn = context.chip.has_wgmma and n <= _BIG[0] and bool(self.odd_sizes(self.dot.b, affine.facts))
-        # Packed weights have short rows, and much upkeep in a step. So they gain even with no rows to add.
-        goals += [(m, _SMALL[1])] * bool(m < _SMALL[0] and not may_turn and packed_loads(self.dot.b))
-        # Without a loop, only other blocks can hide the loads.
-        for place, goal in enumerate(goals + [_BIG[::-1]] * may_turn if self.loop else goals[:1]):
+        for goal, is_turned in self.goals(affine.facts, context):
             rows, columns = (max(goal[i] // self.shape[i], 1) if grown[i] else 1 for i in (0, 1))
             gain = tile_time(m, n) * rows * columns / tile_time(m * rows, n * columns)
             is_new = all(each.factors != (rows, columns) for each in found)
             if gain >= _GAIN and is_new and m * rows >= min(goal[0], _SMALL[0]):
                 tiling = self.fitted((rows, columns), grown, module, context)
-                found += [tiling._replace(is_turned=place == len(goals))] if tiling else []
+                found += [tiling._replace(is_turned=is_turned)] if tiling else []
         return found
+
+    def goals(self, facts: Facts, context: Context) -> Iterator[tuple[tuple[int, int], bool]]:
+        """The tiles worth trying, and whether each is turned."""
+        m, n = self.shape
+        yield _MIDDLE if m * n >= 64 * 64 else _SMALL, False
+        if not self.loop:  # only other blocks can hide its loads
+            return
+        yield _BIG if m <= _BIG[0] else _BIG[::-1], False
+        if context.chip.has_wgmma and n <= _BIG[0] and self.odd_sizes(self.dot.b, facts):
+            yield _BIG[::-1], True
+        elif m < _SMALL[0] and packed_loads(self.dot.b):  # short rows gain even with no rows to add
+            yield (m, _SMALL[1]), False
 
     def divisor(self, factors: tuple[int, int]) -> int:
         """Of a flattened grid. It leaves room for the blocks that hang over the rectangle's edges."""

@@ -173,13 +173,11 @@ class Planner:
         rings = [
             ring for op in loads.data if op in loads.free and (ring := self.ring(op, used_by[op.result]))
         ]
-        # Scalars and vectors that many threads need are too slow in registers if they queue behind stores.
-        stores = any(isinstance(op, tt.Store) for op in inside) and not self.chip.mfma_version
-        if not (stores and any(ring.alloc for ring in rings)):  # whose barrier they can share
-            rings = [ring for ring in rings if ring.alloc or ring.way is Way.TMA or not is_shared(ring.load)]
+        for_dots = [ring for ring in rings if ring.alloc]
+        rings = [ring for ring in rings if self.is_worth_a_ring(ring, loop, bool(for_dots))]
         outside = {value.op for op in inside for value in op.operands} - inside
         taken = sum(op.result.type.nbytes for op in outside if isinstance(op, ttg.LocalAlloc))
-        for chosen in filter(None, (rings, [ring for ring in rings if ring.alloc])):
+        for chosen in filter(None, (rings, for_dots)):
             step = sum(ring.slot.nbytes for ring in chosen)
             slots = min(
                 self.slots(loop, is_nested, distance, step), most, (self.chip.shared_bytes - taken) // step
@@ -188,17 +186,27 @@ class Planner:
                 kept = sum(op.result.type.nbytes for op in outside if isinstance(op, ttg.LocalLoad))
                 for_two = (self.chip.shared_bytes // 2 - taken - kept) // step
                 slots = min(slots, for_two) if for_two > 1 else slots
-            # One iteration ahead, registers are as good as a ring that no dot reads, and cheaper.
-            own = [ring.load for ring in chosen if ring.way is Way.THREADS and not ring.alloc]
-            if self.context.target.refill(loop) is not Refill.FIRST:  # `wgmma`'s fence would wait for them
-                own = [load for load in own if not is_shared(load)]
             holds_all = steps == 2 and 2 * step <= min(IN_FLIGHT, self.share(RESIDENT_WARPS))
-            fits = own and sum(map(self.registers, own)) <= self.spare_registers(loop)
-            if slots == 2 and fits and not holds_all:
-                chosen = [ring for ring in chosen if ring.load not in own]
+            if slots == 2 and not holds_all:
+                chosen = self.beyond_registers(chosen, loop)
             if slots > 1:
                 return [ring._replace(ahead=slots - 1) for ring in chosen]
         return []
+
+    def is_worth_a_ring(self, ring: Stage, loop: scf.For, has_barrier: bool) -> bool:
+        """What many threads need takes a barrier. With one at hand, it beats registers behind stores."""
+        if ring.alloc or ring.way is Way.TMA or not is_shared(ring.load):
+            return True
+        stores = any(isinstance(op, tt.Store) for op in loop.body.walk())
+        return has_barrier and stores and not self.chip.mfma_version
+
+    def beyond_registers(self, rings: list[Stage], loop: scf.For) -> list[Stage]:
+        """One iteration ahead, registers are as good as a ring that no dot reads, and cheaper."""
+        own = [ring.load for ring in rings if ring.way is Way.THREADS and not ring.alloc]
+        if self.context.target.refill(loop) is not Refill.FIRST:  # `wgmma`'s fence would wait for them
+            own = [load for load in own if not is_shared(load)]
+        fits = own and sum(map(self.registers, own)) <= self.spare_registers(loop)
+        return [ring for ring in rings if ring.load not in own] if fits else rings
 
     def slots(self, loop: scf.For, is_nested: bool, distance: int, step_bytes: int) -> int:
         """No fewer than an author may have tuned."""
