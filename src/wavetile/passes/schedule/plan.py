@@ -194,11 +194,17 @@ class Planner:
         return []
 
     def is_worth_a_ring(self, ring: Stage, loop: scf.For, has_barrier: bool) -> bool:
-        """What many threads need takes a barrier. With one at hand, it beats registers behind stores."""
+        """What many threads need takes a barrier. With one at hand, a ring beats registers that must wait.
+
+        They queue behind stores, and `wgmma`'s fence waits for them. But a lone dot's vector of scales
+        gained as often as it lost.
+        """
         if ring.alloc or ring.way is Way.TMA or not is_shared(ring.load):
             return True
         stores = any(isinstance(op, tt.Store) for op in loop.body.walk())
-        return has_barrier and stores and not self.chip.mfma_version
+        has_fence = self.context.target.refill(loop) is not Refill.FIRST
+        is_plain = ring.load.result.type.rank < 2 and sum(isinstance(op, tt.Dot) for op in loop.body.ops) < 2
+        return has_barrier and (stores or (has_fence and not is_plain)) and not self.chip.mfma_version
 
     def beyond_registers(self, rings: list[Stage], loop: scf.For) -> list[Stage]:
         """One iteration ahead, registers are as good as a ring that no dot reads, and cheaper."""
