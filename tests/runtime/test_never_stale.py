@@ -76,6 +76,8 @@ WAYS = {
     "name at the top": ("wavetile.chosen = 2", "wavetile.chosen", "wavetile.chosen = 3"),
     "name in gl": ("from wavetile.experimental.gluon import language as gl; gl.amd.chosen = 2",
                    "gl.amd.chosen", "gl.amd.chosen = 3"),
+    "another module of ours": ("tl.chosen, tl.math.chosen = 2, 3; m = tl", "m.chosen", "m = tl.math"),
+    "another module with that name": ("m = tl.math", "2 + (m is tl) + 0 * m.abs(1)", "m = tl"),
     "helper in tl": ("tl.chosen = lambda: V", "tl.chosen()", "V = 3"),
     "helper's name in tl": ("tl.chosen = 2\ndef f(): return tl.chosen", "f()", "tl.chosen = 3"),
     "helper that calls tl": ("d = {0: 2}\ndef f(p): return tl.load(p) * 0 + d[0]", "f(out)", "d[0] = 3"),

@@ -109,8 +109,8 @@ class Description:
         if type(module := read.value) not in (ModuleType, WatchedModule) or not attributes:
             return self._read(read)
         name, *rest = attributes
+        self.reads.append(read)
         if not is_ours(module) or ".runtime" in module.__name__:
-            self.reads.append(read)
             if name not in vars(module):
                 self.is_plain = False
                 return name

@@ -48,8 +48,7 @@ _MISSING = object()
 
 def watch(read: Read) -> Any:
     """The value that was read, as a kernel sees it."""
-    if not (isinstance(read.value, ModuleType) and is_ours(read.value)):  # see `WatchedModule`
-        builder().reads.append(read)
+    builder().reads.append(read)
     return seen(read.value)
 
 
