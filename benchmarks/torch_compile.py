@@ -68,8 +68,11 @@ def share_the_card(folder):
 def outcome(function, inputs, leaves):
     for leaf in leaves:
         leaf.grad = None
-    result = step(function, inputs).float()
-    gradients = [leaf.grad.flatten().float() for leaf in leaves if leaf.grad is not None]
+    result = step(function, inputs).to(torch.float32, copy=True)  # a CUDA graph overwrites its outputs
+    leaves = [leaf for leaf in leaves if leaf.grad is not None]
+    for leaf in leaves:
+        leaf.grad = leaf.grad.clone()  # and later steps add to these
+    gradients = [leaf.grad.flatten().float() for leaf in leaves]
     return [result, torch.cat(gradients)] if gradients else [result]
 
 

@@ -19,6 +19,13 @@ at = torch.randint(7, (50,), device="cuda")
 replayed, dynamic = torch.compile(function, mode="reduce-overhead"), torch.compile(function, dynamic=True)
 for n in range(4):
     assert_close(replayed(x + n, at), function(x + n, at))
+layer = torch.nn.Sequential(torch.nn.LayerNorm(512), torch.nn.Linear(512, 64), torch.nn.GELU()).cuda()
+trained, gradients = torch.compile(layer, mode="reduce-overhead"), []
+for model in (layer, trained, trained, trained):
+    layer.zero_grad()
+    model(x).square().mean().backward()
+    gradients.append(layer[0].weight.grad.clone())
+    assert_close(gradients[-1], gradients[0], rtol=1e-3, atol=1e-6)
 with torch.cuda.stream(torch.cuda.Stream()):
     for y in (x, x[:9, :37].clone()):
         assert_close(dynamic(y, at), function(y, at))

@@ -1,6 +1,8 @@
 """`torch.compile` on the emulator. `test_torch_compile` runs these under `wavetile run`, in one process."""
 
+import gc
 import inspect
+import weakref
 from unittest.mock import patch
 
 import pytest
@@ -79,6 +81,20 @@ def test_later_launches_are_seen_by_hooks_and_the_profiler():
         triton.knobs.runtime.launch_enter_hook = lambda launch: seen.append(launch.get()["name"])
         compiled(X)
     assert len(seen) == 1 and seen[0] in {event.name for event in profile.events()}
+
+
+def test_no_tensor_waits_for_the_collector():
+    """Or CUDA graphs would find it alive, and then not."""
+    compiled = torch.compile(lambda x: x.softmax(1) + 1)
+    compiled(X)
+    gc.disable()
+    try:
+        watched = weakref.ref(x := X.clone())
+        compiled(x)
+        del x
+        assert watched() is None
+    finally:
+        gc.enable()
 
 
 def test_a_bad_index_is_reported():

@@ -4,9 +4,11 @@ As the real one does, it reads a launch's parameters by the sizes that the PTX d
 """
 
 import ctypes
+import gc
 import re
 import struct
 import sys
+import weakref
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -18,6 +20,7 @@ import wavetile.language as tl
 from tests.runtime.kernels import fresh, scale
 from wavetile.runtime import devices
 from wavetile.runtime.devices import assertions, cuda
+from wavetile.runtime.kernels.ahead_of_time import ASTSource
 from wavetile.runtime.launcher import Launcher
 from wavetile.tools.tensor_descriptor import TensorDescriptor
 
@@ -164,3 +167,40 @@ def test_a_log_lies_in_pinned_memory(driver, prints):
         checked[(1,)](Tensor(1), prints)
     (log,) = struct.unpack("<Q", driver.launches[-1].values[-1])
     assert any(0 <= log - ctypes.addressof(page) < len(page) for page in driver.pinned)
+
+
+@wavetile.jit
+def outer_sums(x, out, factor, n, BLOCK: tl.constexpr):
+    """The re-tiler refuses one axis of its store before it takes the other; the tuner refuses a block."""
+    tl.static_assert(BLOCK < 4096)
+    row, column = tl.program_id(0) * 32 + tl.arange(0, 32), tl.program_id(1) * 32 + tl.arange(0, 32)
+    total = tl.zeros((32, 32), tl.float32)
+    for start in range(0, n, 32):
+        k = start + tl.arange(0, 32)
+        total += tl.dot(tl.load(x + row[:, None] * n + k), tl.load(x + k[:, None] * n + column))
+    tl.store(out + row[:, None] * n + column, total * factor)
+
+
+def declared(kernel):
+    signature = {"x": "*fp32", "out": "*fp32", "factor": "fp32", "n": "i32"}
+    return wavetile.compile(ASTSource(kernel, signature, {"BLOCK": 64}), target="sm_90")
+
+
+def tuned(kernel):
+    configs = [wavetile.Config({"BLOCK": size}) for size in (4096, 64)]
+    return wavetile.autotune(configs, ["n"], do_bench=lambda call, quantiles: call() or 1.0)(kernel)
+
+
+@pytest.mark.parametrize("way", [wavetile.heuristics({"BLOCK": lambda _: 64}), declared, tuned])
+def test_a_launch_lets_go_of_its_tensors(driver, way):
+    """CUDA graphs count the live tensors, so none may wait in a cycle for the collector."""
+    kernel = way(fresh(outer_sums))
+    gc.disable()
+    try:
+        for n in (4096, 4096, 4096, 4099):
+            watched = weakref.ref(x := Tensor(1, np.float32))
+            kernel[(128, 128, 1)](x, Tensor(2, np.float32), 1.5, n)
+            del x
+            assert driver.launches and watched() is None
+    finally:
+        gc.enable()

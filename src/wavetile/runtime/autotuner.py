@@ -175,13 +175,11 @@ class Autotuner(Wrapper):
 
     def compile(self, *args: Any, **kwargs: Any) -> Any:
         """The first configuration that fits, as on the emulator."""
-        errors = []
-        for config in self._candidates(args, kwargs):
-            try:
+        configs = self._candidates(args, kwargs)
+        for config in configs:
+            with contextlib.suppress(*_UNFIT):
                 return self.fn.compile(*args, **self._with(config, kwargs))
-            except _UNFIT as error:
-                errors.append(error)
-        raise errors[0]
+        return self.fn.compile(*args, **self._with(configs[0], kwargs))  # for its error
 
     def keywords(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         return self._with(self._candidates(args, kwargs)[0], kwargs)
@@ -276,20 +274,26 @@ class Autotuner(Wrapper):
     def _fitting(
         self, configs: list[Config], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Iterator[Config]:
-        """The configurations that compile, in order. If none does, the first one's error is raised."""
-        errors = []
+        """The configurations that compile, in order. If none does, the first one's error is raised.
+
+        No error is kept until then, since its traceback would keep the tensors alive.
+        """
+        unfit = 0
         for config in configs:
-            keywords = self._with(config, kwargs)
             try:
-                if config.pre_hook:
-                    config.pre_hook(self.named(args, keywords))
-                self.fn.run(*args, **keywords | {"warmup": True})
-            except _UNFIT as error:
-                errors.append(error)
+                self._warm_up(config, args, kwargs)
+            except _UNFIT:
+                unfit += 1
             else:
                 yield config
-        if len(errors) == len(configs):
-            raise errors[0]
+        if unfit == len(configs):
+            self._warm_up(configs[0], args, kwargs)
+
+    def _warm_up(self, config: Config, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        keywords = self._with(config, kwargs)
+        if config.pre_hook:
+            config.pre_hook(self.named(args, keywords))
+        self.fn.run(*args, **keywords | {"warmup": True})
 
     def _trial(self, config: Config, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         keywords = self._with(config, kwargs)

@@ -111,18 +111,19 @@ class Resizing:
 
     def sink(self, op: Op, choices: Iterable[list[Axis]]) -> None:
         """Take the first choice of axes for the op's operands that will do."""
-        refusal = Refused.by(op, "has no axis to share out")
+        # Only the text is kept: a traceback would make a cycle that holds the launch's tensors.
+        reason = str(Refused.by(op, "has no axis to share out"))
         for axes in choices:
             before = dict(self.needs)
             try:
                 if any(self.need(*pair).terms for pair in zip(op.operands, axes, strict=True)):
                     raise Refused.by(op, APART)
             except Refused as error:
-                self.needs, refusal = before, error
+                self.needs, reason = before, str(error)
             else:
                 self.sinks[op] = axes
                 return
-        raise refusal
+        raise Refused(reason)
 
     def sink_elementwise(self, op: Op) -> None:
         shape = op.operands[0].type.shape

@@ -13,7 +13,7 @@ import functools
 import inspect
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from wavetile.abi import dtypes
@@ -94,13 +94,17 @@ def flattened(arguments: Sequence[Argument]) -> list[Scalar | Pointer | Descript
     return found
 
 
-def changed(arguments: Sequence[Argument], change: Callable[[Any, int], Argument]) -> tuple[Argument, ...]:
+def changed(
+    arguments: Sequence[Argument], change: Callable[[Any, int], Argument], places: Iterator[int] | None = None
+) -> tuple[Argument, ...]:
     """With `change(argument, place)` for each of the run-time arguments, which `place` counts."""
-    places = itertools.count()
+    places = places or itertools.count()
 
-    def visit(argument: Argument) -> Argument:
+    def visit(
+        argument: Argument,
+    ) -> Argument:  # if it called itself, that cycle would keep `change`'s tensors
         if isinstance(argument, Group):
-            return argument._replace(items=tuple(map(visit, argument.items)))
+            return argument._replace(items=changed(argument.items, change, places))
         return argument if isinstance(argument, Constant) else change(argument, next(places))
 
     return tuple(map(visit, arguments))
