@@ -123,7 +123,7 @@ def any_of(flags: tensor) -> tensor:
 def _with_index(x: tensor, axis: int | None, pick: Callable[..., tensor], keep_dims: bool) -> Any:
     """The best element and its index; among equals, the first. As in `max`, any number beats a NaN.
 
-    Two plain reductions take half the instructions of one over pairs.
+    Two plain reductions take fewer instructions than one over pairs.
     """
     if axis is None:
         index = arange(0, x.numel).reshape(x.shape)

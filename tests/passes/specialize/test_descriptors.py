@@ -145,3 +145,23 @@ def test_tma_reduces_into_a_descriptor_from_the_host(kind, dtype, by_tma):
         "ptx"
     ]
     assert (f"cp.reduce.async.bulk.tensor.2d.global.shared::cta.{kind}" in ptx) == by_tma
+
+
+def test_a_slow_path_reads_back_what_it_has_stored(monkeypatch):
+    monkeypatch.setenv("WAVETILE_SANITIZE", "1")
+
+    @wavetile.jit
+    def kernel(a, out, echo, start):
+        rows, columns, k = tl.arange(0, 128)[:, None], tl.arange(0, 128)[None, :], tl.arange(0, 16)
+        acc = tl.zeros((128, 128), tl.float32)
+        for step in range(0, 32, 16):
+            acc += tl.dot(tl.load(a + rows * 32 + step + k), tl.load(a + columns * 32 + step + k[:, None]))
+        at = out + rows * 144 + tl.load(start) + columns
+        tl.store(at, acc)
+        tl.store(echo + rows * 144 + tl.load(start) + columns, tl.load(at))
+
+    a = np.random.default_rng(0).integers(-3, 4, (128, 32)).astype(np.float16)
+    out, echo = np.zeros((2, 128, 144), np.float32)
+    ir = kernel[(1,)](a, out, echo, np.int32([3])).asm["ttgir"]
+    assert ir.count("tt.gather") == 1  # only `echo`, whose pointers serve nothing else, is stored in parts
+    np.testing.assert_array_equal(echo[:, 3:131], a @ a.T)

@@ -39,7 +39,7 @@ def roll_slow_paths(module: Module, context: Context) -> None:
     plans: list[tuple[Block, Op, int, int]] = []  # with the axis, and the number of parts
     for block in blocks_in(function):
         slow: list[Any] = list(filter(_is_slow, block.ops))
-        for store in (op for op in slow if isinstance(op, tt.Store)):
+        for store in (op for op in slow if isinstance(op, tt.Store) and not _shares_pointers(op)):
             axis = facts.order(store.ptr)[1]
             plans.append((block, store, axis, min(parts_for([store]), store.ptr.type.shape[axis])))
         dots = [op for op in block.ops if isinstance(op, tt.Dot)]
@@ -52,6 +52,11 @@ def roll_slow_paths(module: Module, context: Context) -> None:
 
 def _is_slow(op: Op) -> bool:
     return isinstance(op, tt.Load | tt.Store) and op.slow_path and op.ptr.type.rank == 2
+
+
+def _shares_pointers(op: Op) -> bool:
+    """Its author may then rely on one thread doing each element's accesses, which parts would not keep."""
+    return isinstance(op, tt.Access) and bool(op.written and op.written.pointers)
 
 
 def _parts_of_sum(dot: tt.Dot, module: Module, context: Context) -> int:
@@ -80,8 +85,8 @@ class _Rolling(Splitting):
             return Drift()
         if value is self.stored:
             return self.needs.setdefault((value, axis), Drift())
-        may_repeat = op and (op.pure or (not self.stored and op in self.home.ops))
-        if not may_repeat or op.region_fields or len(op.results) > 1:
+        is_own_load = op in self.home.ops and not self.stored and not _shares_pointers(op)
+        if not op or not (op.pure or is_own_load) or op.region_fields or len(op.results) > 1:
             raise Refused.by(self.op)
         return super().need(value, axis, depth)
 

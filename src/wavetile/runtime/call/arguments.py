@@ -100,9 +100,8 @@ def changed(
     """With `change(argument, place)` for each of the run-time arguments, which `place` counts."""
     places = places or itertools.count()
 
-    def visit(
-        argument: Argument,
-    ) -> Argument:  # if it called itself, that cycle would keep `change`'s tensors
+    # If this called itself, that cycle would keep alive the tensors that `change` refers to.
+    def visit(argument: Argument) -> Argument:
         if isinstance(argument, Group):
             return argument._replace(items=changed(argument.items, change, places))
         return argument if isinstance(argument, Constant) else change(argument, next(places))
