@@ -86,6 +86,10 @@ class Facts:
         """The widest vector along `axis` that a global access's pointer and mask allow."""
         return access_width(self, op, axis)
 
+    def vector_elements(self, op: tt.PointerAccess) -> int:
+        """How many that is along the axis on which its addresses lie closest."""
+        return self.access_width(op, self.order(op.ptr)[0]).elements
+
     def _define(self, value: Value, known: Known) -> None:
         for assumption in self._assumed.get(value, ()):
             other, number = assumption.other, arith.constant_of(assumption.other)

@@ -46,8 +46,9 @@ class WatchedModule(ModuleType):
 
 def watch_module(name: str) -> None:
     """And the modules inside it that have been imported."""
-    for inner, module in list(sys.modules.items()):
-        if f"{inner}.".startswith(f"{name}.") and type(module) is ModuleType:
+    prefix = f"{name}."
+    for each in [name, *(inner for inner in list(sys.modules) if inner.startswith(prefix))]:
+        if type(module := sys.modules.get(each)) is ModuleType:
             module.__class__ = WatchedModule
 
 

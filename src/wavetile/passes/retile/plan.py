@@ -261,8 +261,7 @@ class Product:
         def is_copied(operand: Value, factor: int) -> bool:
             if not (load := loaded_as_zeros(operand)) or load.result.type.element is not operand.type.element:
                 return False
-            width = facts.access_width(load, facts.order(load.ptr)[0]).elements
-            return factor == 1 or width * unit_of(load.ptr.type) >= VECTOR_BYTES
+            return factor == 1 or facts.vector_elements(load) * unit_of(load.ptr.type) >= VECTOR_BYTES
 
         return self.is_small(_CLEAR_GAIN) or all(map(is_copied, (self.dot.a, self.dot.b), factors))
 

@@ -39,7 +39,7 @@ class StepWidening(Widening):
             is_sum = (
                 type(dot) is tt.Dot and dot.c is arg and used_by[arg] == [dot] and len(used_by[last]) == 1
             )
-            if not is_sum or arg.type.rank != 2 or dot.max_num_imprecise_acc not in (0, 1 << 30):  # no limit
+            if not is_sum or arg.type.rank != 2 or dot.sums_in_runs:
                 raise Refused.by(loop, "does more than add up dots")
             if loop.trips_multiple == 1 and not all(map(loaded_as_zeros, (dot.a, dot.b))):
                 raise Refused.by(dot, "has an operand that would not be zero past the end")

@@ -110,12 +110,9 @@ class _Sampler:
                 new = _smaller(result, {v: self.sample(v, axis, step) for v in result.operands}, axis, step)
             except _OpaqueError:
                 continue
-            if self.width(new) >= self.width(result):  # or it has lost a hint
+            if self.facts.vector_elements(new) >= self.facts.vector_elements(result):  # or it has lost a hint
                 result = new
         return None if result is load else result
-
-    def width(self, load: tt.Load) -> int:
-        return self.facts.access_width(load, self.facts.order(load.ptr)[0]).elements
 
     def place(self, new: Op, beside: Op) -> Value:
         beside = self.original[new] = self.original.get(beside, beside)

@@ -32,8 +32,7 @@ def roll_slow_paths(module: Module, context: Context) -> None:
     facts = Facts(function)
 
     def parts_for(accesses: list[Any]) -> int:
-        widths = [facts.access_width(op, facts.order(op.ptr)[0]).elements for op in accesses]
-        count = sum(op.ptr.type.size // width for op, width in zip(accesses, widths, strict=True))
+        count = sum(op.ptr.type.size // facts.vector_elements(op) for op in accesses)
         return 1 << (max(count - 1, 0) // (threads * _MOST_ACCESSES)).bit_length()
 
     plans: list[tuple[Block, Op, int, int]] = []  # with the axis, and the number of parts
@@ -61,7 +60,7 @@ def _shares_pointers(op: Op) -> bool:
 
 def _parts_of_sum(dot: tt.Dot, module: Module, context: Context) -> int:
     """The most that K can be cut into, with the products still added as on the fast path."""
-    is_plain = type(dot) is tt.Dot and dot.c.type.rank == 2 and dot.max_num_imprecise_acc in (0, 1 << 30)
+    is_plain = type(dot) is tt.Dot and dot.c.type.rank == 2 and not dot.sums_in_runs
     if not is_plain or dot.c.type.element.bits < 32:
         return 1
     order = partial(dot_order, dot, module.num_warps, context.target, context.options)

@@ -70,6 +70,11 @@ class Dot(Product):
     precision: str = "ieee"
     max_num_imprecise_acc: int = 0
 
+    @property
+    def sums_in_runs(self) -> bool:
+        """Whether only some of its products may share a narrow sum, so that another K rounds otherwise."""
+        return self.max_num_imprecise_acc not in (0, 1 << 30)
+
     def infer(self) -> Type:
         return self.c.type
 
