@@ -131,7 +131,7 @@ def _(rows, n):
 def _():
     x, w, b = rand(big(32, 2), 512, 1024, grad=True), rand(512, grad=True), rand(512, grad=True)
     run = both_ways(lambda *a: liger("group_norm", "GroupNorm")(*a, 512, 32, 1e-6), x, w, b)
-    # Atomics add up the weights' gradients in bf16, so two runs are further apart than each is from this.
+    # Atomics add up the weights' gradients in bf16, in any order, so even two runs of one compiler differ.
     return Work(
         run,
         5 * size(x),
