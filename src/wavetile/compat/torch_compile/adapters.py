@@ -147,6 +147,16 @@ def templates(module: Any, patches: Patches) -> None:
             kwargs["return_multi_template"] = False
         return theirs(self, name, choices, input_nodes, layout, *args, **kwargs)
 
+    def precompile(theirs: Any, self: Any, choices: Any, *args: Any, **kwargs: Any) -> Any:
+        """Until its workers are up, Inductor compiles in threads, where our compiler's would take turns."""
+        if any(isinstance(getattr(choice, "bmreq", None), on_card) for choice in choices):
+            from torch._inductor.async_compile import AsyncCompile
+
+            AsyncCompile.wait_pool_ready()
+        return theirs(self, choices, *args, **kwargs)
+
+    on_card = module.TritonGPUBenchmarkRequest
+    patches.wrap(module.AlgorithmSelectorCache, "make_precompile_fn", precompile)
     patches.wrap(module.TritonTemplateKernel, "jit_lines", decorators)
     patches.wrap(module.AlgorithmSelectorCache, "__call__", choose)
 
