@@ -37,9 +37,10 @@ def autotuner(module: Any, patches: Patches) -> None:
             grid = grids.from_meta(self.inductor_meta, config).eval_slow(sizes)
         except NameError:  # only the launch knows it
             grid = 1, 1, 1
+        function = _as_in_worker(self.fn) if self.heuristic_type.name == "TEMPLATE" else self.fn
         kernel = PortableKernel(
-            ASTSource(self.fn, meta["signature"], meta["constants"], meta["configs"][0]),
-            functools.partial(_load, self.fn.file, self.fn.name),
+            ASTSource(function, meta["signature"], meta["constants"], meta["configs"][0]),
+            functools.partial(_load, function.file, function.name),
             choose_options(self, config, meta),
             None if meta["device_type"] == "cpu" else GPUTarget(meta["device_type"], meta["cc"], 0),
             LikelyLaunch(grid, sizes),
@@ -120,6 +121,14 @@ def _load(file: str, name: str) -> JITFunction:
     from torch._inductor.runtime.compile_tasks import _reload_python_module
 
     return getattr(_reload_python_module(Path(file).stem, file, set_sys_modules=False), name).fn
+
+
+def _as_in_worker(function: JITFunction) -> JITFunction:
+    """A worker has a candidate's text under another path, which its machine code names."""
+    from torch._inductor.codecache import PyCodeCache
+
+    _, file = PyCodeCache.write(Path(function.file).read_text())
+    return function if file == function.file else _load(file, function.name)
 
 
 def templates(module: Any, patches: Patches) -> None:
