@@ -27,6 +27,15 @@ def typed_matmul(device, size, dtype, **meta):
     )
 
 
+def by_rows(device, size, dtype, **meta):
+    """B is stored by rows, which tensor cores cannot read unless its elements have 16 bits."""
+    a, b, out = (randn(device, size, size).to(each) for each in (dtype, dtype, torch.float16))
+    grid, args = (size // meta["BM"], size // meta["BN"]), (a, b, out, size, size, size)
+    return Workload(
+        "mm_masked", grid, args, meta, out, lambda: a.double() @ b.double(), None, flops=2 * size**3
+    )
+
+
 class DescriptorWorkload(Workload):
     """Each compiler has its own class of descriptor, so they are made at the launch."""
 
@@ -109,6 +118,8 @@ SHAPES = {
     "matmul_by_4": of(suite.matmul, 4100, 4100, 4100, **NARROW),
     "matmul_by_2": of(suite.matmul, 2050, 4098, 3002, **NARROW),
     "matmul_by_1": of(suite.matmul, 4097, 4097, 4097, **NARROW),
+    "matmul_tf32_by_rows": of(by_rows, 4096, torch.float32, BM=64, BN=64, BK=32),
+    "matmul_fp8_by_rows": of(by_rows, 4096, torch.float8_e4m3fn, **SQUARE),
     "attention_64": of(suite.attention, 128, 4096, D=64, CAUSAL=False, BM=128, BN=64, num_warps=8),
     "attention_short": of(suite.attention, 512, 1024, D=128, CAUSAL=True, BM=128, BN=128, num_warps=8),
 }

@@ -101,7 +101,7 @@ def wrapped(x, out, n):
     ("kernel", "source", "number", "bits", "words"),
     [
         (strided, X, 3, 16, "scaled by `stride_n`"),
-        (masked, X, 1002, 32, "`count` is not known to be a multiple of 4"),
+        (masked, X, 1001, 16, "`count` is not known to be a multiple of 2"),
         (masked, X, 1000, 128, "16 bytes"),
         (masked, X[2:], 1024, 32, "`x` is not known to be aligned to 8 bytes"),
         (inclusive, X, 1024, 16, "write it as `i < n`"),

@@ -58,7 +58,7 @@ def copy(x, out, n, stride, BLOCK: tl.constexpr):
     ("n", "stride", "bits", "opcode", "culprit"),
     [
         (2048, 1, 128, "dwordx4", None),
-        (2044, 1, 64, "dwordx2", "`n` is 2044"),
+        (2044, 1, 16, "ushort", "`n` is 2044"),
         (2047, 1, 16, "ushort", "`n` is 2047"),
         (2048, 3, 16, "ushort", "`stride` is 3"),
     ],

@@ -4,14 +4,16 @@ import pytest
 import torch
 
 from tests.gpu.test_dots import matmul
-from tests.passes.retile.test_retile import batched, run_experts
+from tests.passes.retile.test_retile import batched, run_experts, typed_matmul
 
 
 @pytest.mark.parametrize("tile", [(16, 32, 32), (32, 32, 32), (64, 64, 32)])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float8_e4m3fn])
-def test_a_row_of_a_product_has_the_same_bits_in_any_batch(dtype, tile):
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_a_row_of_a_product_has_the_same_bits_in_any_batch(by_columns, dtype, tile):
     N, K = 2048, 1024
     a, b = torch.randn(4096, K, device="cuda").to(dtype), torch.randn(N, K, device="cuda").to(dtype).t()
+    b = b if by_columns else b.contiguous()
     firsts, merged = [], set()
     for M in (16, 1024, 4096):
         c, grid = torch.empty(M, N, device="cuda"), (-(-M // tile[0]), N // tile[1])
@@ -19,6 +21,24 @@ def test_a_row_of_a_product_has_the_same_bits_in_any_batch(dtype, tile):
         firsts.append(c[:16])
     assert all(torch.equal(firsts[0], each) for each in firsts)
     assert len(merged) > 1 or dtype is torch.float8_e4m3fn
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision"), [(torch.int8, None), (torch.float32, "tf32"), (torch.float32, "ieee")]
+)
+@pytest.mark.parametrize("K", [32, 96, 1056])
+def test_merged_tiles_of_any_type_multiply_exactly(dtype, precision, K):
+    a, b = (torch.randint(-3, 4, shape, device="cuda").to(dtype) for shape in ((352, K), (K, 288)))
+    c = torch.zeros(352, 288, device="cuda")
+    assert typed_matmul[(11, 9)](a, b, c, 288, K, precision, units=1).binary.programs_per_block > 1
+    assert torch.equal(c.double(), a.double() @ b.double())
+
+
+def test_scalar_products_have_the_same_bits_in_any_tile():
+    a, b, small, large = (torch.randn(256, 256, device="cuda") for _ in range(4))
+    typed_matmul[(8, 8)](a, b, small, 256, 256, "ieee")
+    assert typed_matmul[(8, 8)](a, b, large, 256, 256, "ieee", units=1).binary.programs_per_block > 1
+    assert torch.equal(small, large)
 
 
 @pytest.mark.parametrize(("tile", "units"), [(16, 132), (32, 132), (64, 132), (64, 1), (128, 1)])

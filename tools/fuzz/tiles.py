@@ -218,7 +218,8 @@ class _Kernel:
                 [("", "tl.sum(x)"), (" + at", "x"), (" + at // 2", "y"), (" + at", "x * 0")]
             )
             masks = ["None", "None", "p % 5 > 1", "one > 0", "p == 2", *["x > 0", "at < 3"] * bool(place)]
-            call = f"tl.atomic_add(y_{dtype} + {50000 + n * 200}{place}, {term}, mask={self.pick(masks)})"
+            kind = self.pick(["add", "add", "max", "min", *["and", "or", "xor"] * (dtype != "float32")])
+            call = f"tl.atomic_{kind}(y_{dtype} + {50000 + n * 200}{place}, {term}, mask={self.pick(masks)})"
             self.emit(
                 self.pick([call, call, f"if p % 4 > 0:\n    {call}", f"for s in range(2):\n    {call}"])
             )

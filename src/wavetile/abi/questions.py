@@ -15,14 +15,13 @@ to earlier ones by position:
 Each question is about one step, and is answered by a number:
 
     ["exact", step]                    1 if the step never wraps, else 0
-    ["multiple", step, most]           the largest power of two, up to `most`, that divides the argument
+    ["multiple", step, factor, ...]    the first of these that divides the argument; else 1
     ["value", step]                    the step's one value
     ["within", step, low, high, ...]   which of these intervals is the first to hold it, from 1; else 0
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -87,7 +86,7 @@ class Questions:
             line for n, (name, *rest) in enumerate(self.steps) for line in _step(n, name, *map(int, rest))
         ]
         answers = "".join(f"{_question(name, *map(int, rest))}, " for name, *rest in self.questions)
-        scope = {**intervals.RULES, "counter": intervals.counter, "wrap": intervals.wrap, "gcd": math.gcd}
+        scope = {**intervals.RULES, "counter": intervals.counter, "wrap": intervals.wrap}
         scope |= {"reinterpret": intervals.reinterpret, "choose": intervals.choose}
         exec("\n    ".join(["def answer(values, grid, overlaps):", *lines, f"return ({answers})"]), scope)
         return scope["answer"]  # type: ignore[return-value]
@@ -146,7 +145,7 @@ def _question(name: str, n: int, *numbers: int) -> str:
         case "value":
             return f"v{n}[0]"
         case "multiple":
-            return f"gcd(v{n}[0], {numbers[0]})"
+            return "".join(f"{factor} if v{n}[0] % {factor} == 0 else " for factor in numbers) + "1"
         case "within":
             choices = enumerate(zip(numbers[::2], numbers[1::2], strict=True), 1)
             return "".join(f"{choice} if {_within(n, *bounds)} else " for choice, bounds in choices) + "0"

@@ -25,7 +25,7 @@ from .assumptions import Assumption, assumptions
 from .axes import Axis
 from .induction import Induction
 from .transfer import Known, either, exactly, is_integer, one_of, transfer, unknown, with_hints
-from .widths import Width, access_width
+from .widths import Width, access_width, small_stride
 
 _ROUNDS_BEFORE_WIDENING = 2  # then a bound that still moves goes to the type's limit
 _ROUNDS_BEFORE_GIVING_UP = 12  # then nothing is known of any carried value
@@ -74,8 +74,10 @@ class Facts:
     def order(self, value: Value) -> tuple[int, ...]:
         """The axes, from the one whose neighbours most likely lie side by side. Later axes win ties."""
         along = self.known(value).axes
-        ranked = sorted((axis.contiguity, axis.apparent, n) for n, axis in enumerate(along))
-        return tuple(n for _, _, n in reversed(ranked))
+        is_unclear = len(along) > 1 and not any(axis.apparent for axis in along)
+        near = [is_unclear and bool(small_stride(self, value, n)) for n in range(len(along))]
+        ranked = sorted((axis.contiguity, axis.apparent, near[n], n) for n, axis in enumerate(along))
+        return tuple(n for *_, n in reversed(ranked))
 
     def wraps(self, op: Op) -> bool:
         """Whether an integer op's result may differ from that of unbounded arithmetic."""

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from math import inf
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 from wavetile.ir import Op, Value
@@ -254,6 +255,34 @@ def _source_axis(op: Any, axis: int | None) -> int | None:
     return axis if op.src.type.shape and op.src.type.shape[axis] > 1 else None
 
 
+def small_stride(facts: Facts, places: Value, axis: int) -> int | None:
+    """Where no facts say that they count up, the distance at which most neighbours share a sector."""
+    if not places.type.shape or facts.known(places).axes[axis].apparent:
+        return None
+    stride = _spacing(facts, places, axis)
+    return int(stride) if 0 < stride < SECTOR_BYTES / unit_of(places.type) else None
+
+
+def _spacing(facts: Facts, value: Value, axis: int | None, depth: int = 12) -> float:
+    """How far apart most neighbours seem to lie, as 3 for `3 * (i % n) + i // n`. It proves nothing."""
+    if axis is None or not value.type.shape or (along := facts.known(value).axes[axis]).constancy > 1:
+        return 0
+    op: Any = value.op
+    if along.apparent or value.type.shape[axis] == 1:
+        return min(along.apparent, value.type.shape[axis] - 1, 1)
+    if isinstance(op, _VIEWS):
+        return _spacing(facts, op.src, _source_axis(op, axis), depth)
+    if not depth or not isinstance(op, arith.Binary | tt.AddPtr):
+        return inf
+    a = _spacing(facts, op.operands[0], axis, depth - 1)
+    b = _spacing(facts, op.operands[1], axis, depth - 1) if a < inf else inf
+    if isinstance(op, arith.AddI | arith.SubI | tt.AddPtr) or a == b == 0:
+        return a + b
+    if isinstance(op, arith.DivSI | arith.DivUI) and (a, b) == (1, 0):
+        return 0
+    return a * abs(scale) if isinstance(op, arith.MulI) and (scale := constant_of(op.rhs)) else inf
+
+
 def beneath_views(value: Value) -> Value:
     while isinstance(value.op, _VIEWS):
         value = value.op.src
@@ -303,7 +332,7 @@ def _explain(limit: Limit, is_argument: bool) -> str:
         case "multiple" if isinstance(limit.value.op, arith.Constant | tt.MakeRange):
             return f"{name} moves the start off a multiple of {factor}; shift the data or the index onto one"
         case "multiple":
-            advice = "pad it to one" if is_argument else "if it is, say so with `tl.multiple_of`"
+            advice = "pad it to a multiple of 16" if is_argument else "if it is, say so with `tl.multiple_of`"
             return f"{name} is not known to be a multiple of {factor}; {advice}"
         case "inclusive":
             return (

@@ -267,3 +267,27 @@ def test_a_loop_loads_a_vector_once_and_shares_it_out(skipped, times):
         compiled = recur[(1,)](keys, state, 5, num_warps=1, binding_hints=True, skip_passes=skipped)
     np.testing.assert_array_equal(state, expected.ravel())
     assert recording.kernels[compiled][0].counters.by_class["global_load"].bytes == 4096 + times * 5 * 512
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_neighbouring_lanes_load_elements_with_small_gaps_between_them(assign, target):
+    @wavetile.jit
+    def grey(x, out):
+        at = tl.program_id(0) * 2048 + tl.arange(0, 2048)
+        tl.store(out + at, tl.load(x + 3 * at) + tl.load(x + 3 * at + 1) + tl.load(x + 3 * at + 2))
+
+    module = assign(grey, HALVES, HALVES, target=target)
+    assert [op.result.type.layout.lane[0] for op in all_of(module, tt.Load)] == [1, 1, 1]
+    assert len(moves(module)) <= 1
+
+
+def test_each_instruction_of_an_atomic_changes_whole_sectors(assign):
+    @wavetile.jit
+    def accumulate(x, out):
+        at = tl.arange(0, 4096)
+        values = tl.load(x + at) * 2
+        tl.store(x + at, values)
+        tl.atomic_add(out + at, values.to(tl.float32))
+
+    (atomic,) = all_of(assign(accumulate, HALVES, SINGLES, target="sm_90"), tt.AtomicRMW)
+    assert atomic.value.type.layout.contiguous(0) == 4

@@ -114,6 +114,19 @@ def test_a_program_that_stays_in_its_warp_needs_no_barrier():
         assert kernel.binary.programs_per_block > 1 and not barriers(kernel)
 
 
+def test_a_conversion_that_ends_up_as_shuffles_is_no_barrier():
+    @triton.jit
+    def overwrite(x, out):
+        row = out + tl.program_id(0) * 401
+        values = tl.load(x + tl.program_id(0) * 401 + tl.arange(0, 128))
+        tl.store(row + tl.arange(0, 128), values)
+        tl.store(row + 127, 110)
+        tl.store(row + tl.arange(0, 4)[:, None] + tl.arange(0, 32)[None, :] * 4, tl.reshape(values, (4, 32)))
+
+    ptx = overwrite.compile(np.int32, np.int32, num_warps=1, target="sm_90").asm["ptx"]
+    assert "shfl" in ptx and ptx.count("bar.sync") == 2  # on both sides of the scalar's store
+
+
 def test_the_assembler_is_told_of_an_order_within_one_warp():
     assert "bar.warp.sync" in rotate.compile(np.int32, 3, 128, num_warps=1, target="sm_90").asm["ptx"]
 

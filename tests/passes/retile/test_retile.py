@@ -150,11 +150,11 @@ def test_a_batch_on_one_axis_with_a_split_k_is_merged(row_first):
     assert "one tile" not in said(for_hopper(batched, (95, 2), a, b, c, 128, 256, 192, row_first, units=1))
 
 
-def test_the_ordered_atomics_of_a_tile_are_vectors_between_two_fences_on_hopper():
+def test_the_ordered_atomics_that_end_a_kernel_are_vectors_after_one_fence_on_hopper():
     x, c = np.empty(16, np.float16), np.empty(16, np.float32)
     ptx = for_hopper(batched, (96, 2), x, x, c, 128, 256, 192, False, units=1).asm["ptx"]
     fence, atomic = "fence.acq_rel.gpu", "atom.global.gpu.relaxed.add.v4.f32"
-    assert re.findall(r"fence\.acq_rel\.\w+|atom\.\S+", ptx) == [fence, *[atomic] * 32, fence]
+    assert re.findall(r"fence\.acq_rel\.\w+|atom\.\S+", ptx) == [fence, *[atomic] * 32]
 
 
 def test_a_tile_that_would_spill_is_split():
@@ -207,13 +207,47 @@ def test_steps_that_unpack_little_are_merged_if_they_come_out_even():
     assert "steps at a time" not in run_experts(32, 224, 1)
 
 
-def test_a_sweep_over_sizes_compiles_few_variants():
-    x, c = np.empty(16, np.float16), np.empty(16, np.float32)
-    requests = [
-        matmul.request((x, x, c, M, 4096, 4096, 32, 32, 32, "bands"), {}, (cdiv(M, 32) * 128,), "sm_90")
-        for M in range(8, 8000, 79)
-    ]
-    assert 2 < len({(id(request.variants), request.answers) for request in requests}) <= 6
+@wavetile.jit
+def typed_matmul(a, b, c, N, K, PRECISION: tl.constexpr):
+    row, col = tl.program_id(0) * 32 + tl.arange(0, 32), tl.program_id(1) * 32 + tl.arange(0, 32)
+    acc = tl.zeros((32, 32), tl.int32 if a.dtype.element_ty == tl.int8 else tl.float32)
+    for start in range(0, K, 32):
+        k = start + tl.arange(0, 32)
+        left, right = tl.load(a + row[:, None] * K + k), tl.load(b + k[:, None] * N + col)
+        acc += tl.dot(left, right, input_precision=PRECISION)
+    tl.store(c + row[:, None] * N + col, acc)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_weights_that_lie_across_k_go_through_registers_on_hopper(dtype):
+    x = np.empty(16, dtype)
+    compiled = for_hopper(typed_matmul, (128, 128), x, x, x, 4096, 4096, "tf32")
+    assert "one tile of 256x128" in said(compiled) and "change places" in said(compiled)
+    assert set(re.findall(r"cp\.async\.c[ag]\S* \S+ \S+ (\d+)", compiled.asm["ptx"])) == {"16"}
+
+
+@pytest.mark.parametrize(("dtype", "K"), [(np.float32, 4096), (np.float16, 32)], ids=["scalar", "thin"])
+def test_a_product_that_gains_little_by_large_tiles_still_leaves_the_smallest(dtype, K):
+    x = np.empty(16, dtype)
+    assert "one tile of 64x128" in said(for_hopper(typed_matmul, (128, 128), x, x, x, 4096, K, "ieee"))
+
+
+def test_all_the_loops_of_a_convolution_count_toward_its_depth():
+    @wavetile.jit
+    def convolve(x, weights, out, taps, C):
+        row, col = tl.program_id(0) * 32 + tl.arange(0, 32), tl.program_id(1) * 32 + tl.arange(0, 32)
+        acc = tl.zeros((32, 32), tl.float32)
+        for tap in range(taps):
+            for start in range(0, C, 32):
+                c = start + tl.arange(0, 32)
+                left = tl.load(x + (row + tap)[:, None] * C + c)
+                acc += tl.dot(left, tl.load(weights + (tap * C + c[:, None]) * 256 + col))
+        tl.store(out + row[:, None] * 256 + col, acc)
+
+    x, weights, out = random(264, 64), random(9, 64, 256, seed=1), np.zeros((256, 256), np.float32)
+    assert "one tile of 64x128" in said(convolve[(8, 8)](x, weights, out, 2, 64, units=1))
+    assert "one tile of 128x256" in said(convolve[(8, 8)](x, weights, out, 9, 64, units=1))
+    assert_allclose(out, sum(x[n : n + 256].astype(np.float32) @ weights[n] for n in range(9)), atol=1e-3)
 
 
 @wavetile.jit
@@ -294,6 +328,19 @@ def test_packing_leaves_no_unit_idle(grid):
     binary = normalise(random(1, 3, 112, dtype=np.float32))[1].binary
     programs, blocks = np.prod(grid), np.prod(binary.blocks(grid))
     assert min(programs, 304) <= blocks <= max(2 * 304, cdiv(programs, 16))
+
+
+def test_steps_too_small_for_a_vector_are_merged_though_their_rows_are_odd():
+    @wavetile.jit
+    def scale_rows(x, gain, out, width):
+        for start in range(0, width, 64):
+            col, at = start + tl.arange(0, 64), tl.program_id(0) * width
+            scaled = tl.load(x + at + col, col < width) * tl.load(gain + col, col < width)
+            tl.store(out + at + col, scaled, col < width)
+
+    x, gain, out = random(2, 3001), random(3001, seed=1), random(2, 3001)
+    assert "steps at a time" in said(scale_rows[(2,)](x, gain, out, 3001))
+    assert_array_equal(out, x * gain)
 
 
 def test_steps_of_long_loops_are_merged():
@@ -448,6 +495,34 @@ def test_packed_programs_add_up_what_they_add_to_one_place():
     assert re.search(r"atomic_rmw .*tensor<64xi32", compiled.asm["ttgir"])
 
 
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_an_atomic_acquires_only_for_the_accesses_after_it(goes_on):
+    @wavetile.jit
+    def accumulate(x, out, GOES_ON: tl.constexpr):
+        at = tl.arange(0, 128)
+        tl.atomic_add(out + at, tl.load(x + at))
+        if GOES_ON:
+            tl.store(x + at, 0)
+
+    ptx = for_hopper(accumulate, (1,), *np.empty((2, 128), np.int32), goes_on).asm["ptx"]
+    assert re.findall(r"atom\.global\.gpu\.(\w+)", ptx) == ["acq_rel" if goes_on else "release"]
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.float32])
+@pytest.mark.parametrize(("atomic", "total"), [(tl.atomic_max, np.max), (tl.atomic_min, np.min)])
+def test_packed_programs_find_their_extreme_before_one_atomic(atomic, total, dtype):
+    @wavetile.jit
+    def extremes(x, out, atomic: tl.constexpr):
+        at = tl.arange(0, 64)
+        atomic(out + at, tl.load(x + tl.program_id(0) * 64 + at))
+
+    x = np.random.default_rng(0).integers(-9, 9, (45, 64)).cumsum(1).astype(dtype)
+    compiled = extremes[(45,)](x, out := x[0].copy(), atomic, units=1)
+    assert_array_equal(out, total(x, 0))
+    assert re.findall(r"atomic_rmw.* -> tensor<(\d+)x[iu]", compiled.asm["ttgir"])[0] == "64"
+    assert compiled.binary.programs_per_block > 1
+
+
 def test_programs_that_each_walk_down_a_column_are_packed_whatever_its_length():
     @wavetile.jit
     def column_sum(x, out, rows, columns):
@@ -459,6 +534,33 @@ def test_programs_that_each_walk_down_a_column_are_packed_whatever_its_length():
     x, out = np.arange(4480 * 37, dtype=np.int32).reshape(-1, 37) % 101, np.zeros(37, np.int32)
     assert column_sum[(37,)](x, out, *x.shape, units=1).binary.programs_per_block > 1
     assert_array_equal(out, x.sum(0))
+
+
+def test_programs_that_each_load_a_column_lie_along_the_lanes():
+    @wavetile.jit
+    def centre_columns(x, out, N):
+        at = (tl.program_id(0) * 128 + tl.arange(0, 128)) * N + tl.program_id(1)
+        column = tl.load(x + at)
+        tl.store(out + at, column - tl.sum(column) / 128)
+
+    x, out = random(2, 128, 75, dtype=np.float32), np.zeros((2, 128, 75), np.float32)
+    compiled = centre_columns[(2, 75)](x, out, 75, units=1)
+    assert_allclose(out, x - x.mean(1, keepdims=True), atol=1e-6)
+    assert compiled.binary.programs_per_block == 64
+    assert "threadsPerWarp = [64, 1]" in compiled.asm["ttgir"]
+
+
+def test_a_loop_of_one_step_gets_the_warps_of_a_kernel_without_loops():
+    @wavetile.jit
+    def scale_and_shift(x, gain, bias, n):
+        for start in range(0, n, 16384):
+            at = start + tl.arange(0, 16384)
+            values, gains, biases = tl.load(x + at), tl.load(gain + at), tl.load(bias + at)
+            tl.store(x + at, values * gains + biases)
+
+    arrays = [np.empty(16, np.float16) for _ in range(3)]
+    warps = [for_hopper(scale_and_shift, (1,), *arrays, n << 14).binary.num_warps for n in (1, 100)]
+    assert warps == [8, 4]
 
 
 def test_programs_whose_steps_need_each_other_are_packed():

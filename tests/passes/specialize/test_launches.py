@@ -165,7 +165,7 @@ def test_a_descriptors_shape_is_asked_about(width, bits):
 
 def test_a_sweep_compiles_few_variants_and_none_after_a_warm_up():
     variants = {launch_rotate(n, 32) for n in range(2001, 2100, 3)}
-    assert len(variants) == 4  # a multiple of 1, 2, 4 or 16
+    assert len(variants) == 3  # a multiple of 1, 4 or 16
     x = np.zeros(8, np.int32)
     assert rotate.compile(x, x, 2004, 32, BLOCK=1024) in variants
 

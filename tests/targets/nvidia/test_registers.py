@@ -43,3 +43,15 @@ def test_a_loop_that_carries_much_may_spend_registers_on_its_loads(rows, is_crow
     x = np.zeros(128, np.float16)
     ptx = column_sums.compile(x, x, 256, rows, target="sm_90", skip_passes=("retile",)).asm["ptx"]
     assert (".minnctapersm 1" in ptx) == is_crowded
+
+
+@pytest.mark.parametrize(("n", "is_masked"), [(16384, False), (16000, True)])
+def test_a_kernel_that_may_spill_gets_all_the_registers(n, is_masked):
+    @wavetile.jit
+    def doubled(x, n):
+        for start in range(0, n, 16384):
+            at = start + tl.arange(0, 16384)
+            tl.store(x + at, 2 * tl.load(x + at, at < n), at < n)
+
+    ptx = doubled.compile(np.zeros(8, np.float16), n, target="sm_90").asm["ptx"]
+    assert (".minnctapersm 1" in ptx) == is_masked

@@ -148,11 +148,14 @@ class _Planner(Graph):
         return plan
 
     def strength(self, site: Site) -> tuple[int, ...]:
-        """Large before small; then contiguous accesses, in loops, and stores, which no cache forgives."""
-        size, access = site.main[0].type.size, site.access
+        """Large before small; then coalesced accesses, in loops, with gaps, and stores.
+
+        One with gaps suffers from another's vectors, and no cache forgives a store.
+        """
+        size, access, loops = site.main[0].type.size, site.access, self.flow.loops.get(site.op, 0)
         if access is None:
-            return (size, True, self.flow.loops[site.op]) if self.for_reduction(site) else (size,)
-        return size, access.run > 1, self.flow.loops[site.op], not isinstance(site.op, tt.Load), access.width
+            return (size, True, loops) if self.for_reduction(site) else (size,)
+        return size, access.run > 1, loops, access.has_gaps, not isinstance(site.op, tt.Load), access.width
 
     def for_reduction(self, site: Site) -> Encoding | None:
         """A reduction in a loop matters more than the accesses around that loop."""

@@ -38,7 +38,8 @@ def choose_dots(function: tt.Func, flow: Flow, threads: Threads, context: Contex
     for dot in dots:
         choice = _choose(dot, pins.get(dot.result) or pins.get(dot.c), threads.warps, context, dot in chained)
         if isinstance(choice, str):
-            choices[dot] = DotChoice(threads.for_fma(dot.result.type.shape))
+            shares_reads = dot not in chained and not context.chip.mfma_version
+            choices[dot] = DotChoice(threads.for_fma(dot.result.type.shape, shares_reads))
             message = f"runs as scalar multiply-adds, not on matrix cores: {choice}"
             context.note("dot", dot.loc, message, instruction="fma")
         else:

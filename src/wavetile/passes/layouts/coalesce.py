@@ -16,7 +16,7 @@ from typing import Any
 from wavetile.analysis import Facts
 from wavetile.analysis.combiners import depends_on_order
 from wavetile.analysis.slices import is_coarse, is_slice, piece
-from wavetile.analysis.widths import VECTOR_BYTES, pointer_width
+from wavetile.analysis.widths import SECTOR_BYTES, VECTOR_BYTES, pointer_width, small_stride
 from wavetile.hardware import Chip
 from wavetile.ir import Module
 from wavetile.ir.dialects import tt, wt
@@ -105,8 +105,7 @@ class Threads:
         lanes = spread(self.lanes, order)
         # Combining across warps costs a barrier, so warps take the other axes first. Before all others
         # comes that of packed programs, or every warp would work out the scalars of every program.
-        is_packed = self.is_packed and (shape[0], *[1] * (len(shape) - 1)) in self.spread[shape]
-        ranked = sorted(order[::-1] if whole_rows else order, key=lambda axis: axis > 0 or not is_packed)
+        ranked = sorted(order[::-1] if whole_rows else order, key=lambda axis: axis > 0 or not self.is_packed)
         warps = spread(self.warps, sorted(ranked, key=self.combined[shape].__contains__))
         # A scan does best on runs within a thread. Across long rows, those cost no coalescing.
         if shape[order[0]] >= LONG_ROW:
@@ -137,12 +136,20 @@ class Threads:
         # Adjacent registers hold different lines, so that all of the work goes in pairs.
         return Linear.of(layout.starting_with([1 << layout.axis_shift(order[1])] * (sizes[order[1]] > 1)))
 
-    def for_fma(self, shape: Shape) -> Blocked:
-        """An accumulator in squarish boxes, so that each operand in a register serves several products."""
+    def for_fma(self, shape: Shape, shares_reads: bool = False) -> Blocked:
+        """An accumulator in squarish boxes, so that each operand in a register serves several products.
+
+        Small boxes wait for shared memory. NVIDIA's serves a vector twice as fast if each lane `shares_reads`
+        with the next, or the next but one. Lanes in two columns do that for both operands.
+        """
         sizes = [1] * len(shape)
         for axis in (-1, -2, -1, -2):
             if prod(sizes) * self.count < prod(shape) and sizes[axis] < shape[axis]:
                 sizes[axis] *= 2
+        *batch, rows, columns = (extent // size for extent, size in zip(shape, sizes, strict=True))
+        warps = 2 * rows // self.lanes, columns // 2
+        if shares_reads and not batch and prod(warps) == self.warps and sizes[0] < 4:
+            return Blocked(tuple(sizes), (self.lanes // 2, 2), warps, (1, 0))
         return self.blocked(shape, sizes=sizes)
 
 
@@ -154,20 +161,27 @@ class AccessCost:
         tile = (op.result if op.results else op.value).type
         self.size = byte_size(tile.element)
         adds_vectors = chip.has_vector_atomics and getattr(op, "kind", "") == "fadd" and self.size < 8
-        most = ATOMIC_BYTES if isinstance(op, tt.Atomic) and not adds_vectors else VECTOR_BYTES
+        is_atomic = isinstance(op, tt.Atomic)
+        most = ATOMIC_BYTES if is_atomic and not adds_vectors else VECTOR_BYTES
         self.latency = 1 if getattr(op, "sem", "relaxed") == "relaxed" else ORDERED_CYCLES
+        # The L2 works through an atomic sector by sector, however little of each it changes.
+        self.line_bytes, self.line_cycles = (SECTOR_BYTES, 2) if is_atomic else (LINE_BYTES, 1)
         axes = range(tile.rank)
         by_descriptor = isinstance(op, tt.DescriptorAccess)
         is_rotated = isinstance(op, wt.Rotated)
         fastest = reversed(axes) if by_descriptor or is_rotated else facts.order(op.ptr)
         order = sorted(fastest, key=lambda axis: tile.shape[axis] == 1)
         self.axis = order[0]
-        self.run = width = tile.shape[self.axis]  # addresses that are likely to be adjacent along it
+        self.run = width = tile.shape[self.axis]  # addresses along it that are likely to lie together
+        self.has_gaps = False  # small ones between neighbours, which then do best in neighbouring lanes
         if is_rotated:  # which has the same groups for elements of every size
             width, most = op.width, op.width * self.size
         elif not by_descriptor:
             along = facts.known(op.ptr).axes[self.axis]
-            if along.apparent != 1:  # which says that most neighbours are adjacent
+            if stride := small_stride(facts, op.ptr, self.axis):
+                self.has_gaps = stride > 1
+                self.run = min(self.run, self.line_bytes >> (stride * self.size - 1).bit_length())
+            elif along.apparent != 1:  # which says that most neighbours are adjacent
                 self.run = max(along.contiguity, along.apparent)
             width = facts.access_width(op, self.axis).elements
             width = pointer_width(facts, op, self.axis) if threads.sums_flat_rows else width
@@ -188,14 +202,14 @@ class AccessCost:
         return self.threads.blocked(other.shape, own.order, sizes)
 
     def cycles(self, layout: Layout) -> int:
-        """An estimate of one warp's time: that of each instruction, and a cycle for each cache line in it."""
-        per_line = min(self.run, LINE_BYTES // self.size)
+        """An estimate of one warp's time: that of each instruction, and of each cache line in it."""
+        per_line = min(self.run, self.line_bytes // self.size)
         in_line = (per_line - 1) << layout.axis_shift(self.axis)  # the bits of an index that stay in one line
         lines = 2 ** sum(bool(basis & ~in_line) for basis in layout.lane)
         return (
             layout.compact().registers
             // min(self.width, layout.contiguous(self.axis))
-            * (self.latency + lines)
+            * (self.latency + self.line_cycles * lines)
         )
 
     def tolerates(self, layout: Layout) -> bool:

@@ -23,6 +23,7 @@ from wavetile.ir.dialects import gpu, scf, tt, ttg, wt
 from wavetile.ir.rewrite import blocks_in, users
 from wavetile.ir.types import Tile, Type
 from wavetile.layout import Layout, gf2
+from wavetile.layout.conversion import plan_shuffle
 from wavetile.passes.context import Context
 from wavetile.passes.schedule.loads import has_dots, stages_of
 from wavetile.passes.schedule.stage_operands import behind_views
@@ -75,6 +76,17 @@ def order_accesses(module: Module, context: Context) -> None:
         if module.is_stacked:
             op.packed = access.is_packed
     _Orderer(module, context, accesses).walk(function.body, {}, 0, True)
+    _drop_last_acquire(function.body)
+
+
+def _drop_last_acquire(block: Block) -> None:
+    """With nothing after it to keep in order, it would only hold up the block until memory has answered."""
+    match next((op for op in reversed(block.ops[:-1]) if not op.pure), None):
+        case scf.If() as branch:
+            for side in branch.blocks:
+                _drop_last_acquire(side)
+        case tt.AtomicRMW(sem="acq_rel") as atomic if atomic.ptr.type.shape:
+            atomic.sem = "release"
 
 
 class _Orderer:
@@ -188,7 +200,7 @@ def _lasting_conversions(function: tt.Func) -> set[Op]:
     """Those that stay where they are, so that their barriers can be relied on.
 
     One that is repeated or invariant may yet be shared or hoisted. Beside dots, an operand or any loaded
-    tile may get a buffer that is filled elsewhere.
+    tile may get a buffer that is filled elsewhere. One within warps may yet be done by shuffles.
     """
     staged = {behind_views(op)[0] for op in operand_conversions(function)}
     first: dict[tuple[Value, Type], Op] = {}
@@ -196,7 +208,9 @@ def _lasting_conversions(function: tt.Func) -> set[Op]:
         for op in (op for op in block.ops if isinstance(op, ttg.ConvertLayout)):
             source = behind_views(op)[0]
             may_be_staged = source in staged or (staged and source.op and source.op.is_load)
-            if not may_be_staged and (op.src in block.args or op.src.op in block.ops):
+            src, dst = op.src.type, op.result.type
+            may_shuffle = plan_shuffle(src.layout.compact(), dst.layout.compact(), src.element.bits)
+            if not may_be_staged and not may_shuffle and (op.src in block.args or op.src.op in block.ops):
                 first.setdefault((op.src, op.result.type), op)
     return set(first.values())
 

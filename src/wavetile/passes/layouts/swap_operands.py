@@ -1,14 +1,15 @@
 """`dot(a, b)` becomes `dot(b.T, a.T).T`, where the instruction treats its two operands differently.
 
 wgmma has at least 64 rows but few columns, and only its A can be in registers. So a swap lets it serve an
-fp8 dot with few rows, and lets quantised weights be unpacked straight into its registers. The transposes
-move nothing: layouts pass through them, and a buffer can be read either way.
+fp8 dot with few rows, and lets weights go straight into its registers if they have to be unpacked, or do not
+lie along K. The transposes move nothing: layouts pass through them, and a buffer can be read either way.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
+from wavetile.analysis import Facts
 from wavetile.ir import Module, Op, Value
 from wavetile.ir.dialects import arith, scf, tt
 from wavetile.ir.rewrite import Rules
@@ -16,7 +17,7 @@ from wavetile.layout import DotOperand
 from wavetile.passes.context import Context
 from wavetile.passes.target import MatrixChoice
 
-from .tile_flow import packed_loads
+from .tile_flow import lies_across, packed_loads
 
 _Choice = MatrixChoice | str
 
@@ -26,20 +27,30 @@ def swap_few_rows(module: Module, context: Context) -> None:
 
     def gains(dot: tt.Dot, old: _Choice, new: MatrixChoice) -> bool:
         # The instruction may sum in fewer bits than the fallback does, which shows in a long sum.
-        return isinstance(old, str) and arith.constant_of(dot.c) == 0
+        return isinstance(old, str) and arith.constant_of(dot.c) == 0 and dot.a.type.element.bits <= 16
 
     _swap(module, context, gains, "so that it has a matrix instruction")
 
 
 def swap_weights(module: Module, context: Context) -> None:
-    """Transpose a dot whose second operand is unpacked, so that it needs no buffer."""
+    """Transpose a dot whose second operand has to pass through registers, so that it can stay there."""
+    dots = [op for op in module.walk() if isinstance(op, tt.Dot)]
+    if not dots:
+        return
+    facts = Facts(module.kernel)
+
+    def needs_registers(operand: Value, k_axis: int) -> bool:
+        is_unpacked = operand.type.element.bits <= 16 and bool(packed_loads(operand))
+        return is_unpacked or lies_across(operand, k_axis, facts)
 
     def gains(dot: tt.Dot, old: _Choice, new: MatrixChoice) -> bool:
-        if isinstance(old, str) or old.b_in_registers or packed_loads(dot.a) or not packed_loads(dot.b):
+        if isinstance(old, str) or old.b_in_registers:
+            return False
+        if needs_registers(dot.a, 1) or not needs_registers(dot.b, 0):
             return False
         return not DotOperand(0, new.accumulator, new.k_width).layout(dot.b.type.shape[::-1]).copy_mask()
 
-    _swap(module, context, gains, "so that the second is unpacked straight into the instruction's registers")
+    _swap(module, context, gains, "so that the second goes straight into the instruction's registers")
 
 
 def _swap(module: Module, context: Context, gains: Callable[..., bool], reason: str) -> None:
@@ -54,7 +65,7 @@ def _swap(module: Module, context: Context, gains: Callable[..., bool], reason: 
 
     @rules.rule(tt.Dot)
     def swap(dot: tt.Dot) -> Op | None:
-        if dot not in lone or dot.c.type.rank != 2 or dot.a.type.element.bits > 16:
+        if dot not in lone or dot.c.type.rank != 2:
             return None
         swapped = dot.clone({})
         swapped.a, swapped.b, swapped.c = map(_transposed, (dot.b, dot.a, dot.c))

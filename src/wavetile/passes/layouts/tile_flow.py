@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 
+from wavetile.analysis import Facts
 from wavetile.analysis.checks import unchecked
 from wavetile.ir import Block, Op, Value
 from wavetile.ir.dialects import arith, scf, tt, ttg
@@ -72,6 +73,15 @@ def packed_loads(tile: Value) -> list[Op]:
     sizes = [load.result.type.nbytes for load in loads]
     is_large = max((load.result.type.size for load in loads), default=0) * MOST_PACKED >= tile.type.size
     return loads if is_large and sum(sizes) < tile.type.nbytes else []
+
+
+def lies_across(operand: Value, k_axis: int, facts: Facts) -> bool:
+    """Whether `wgmma` could not read an operand as it is loaded. Only 16-bit elements can be transposed."""
+    is_turned = isinstance(operand.op, tt.Trans)
+    load = operand.op.src.op if is_turned else operand.op
+    if not isinstance(load, tt.Load) or operand.type.rank != 2 or operand.type.element.bits == 16:
+        return False
+    return (facts.order(load.ptr)[0] == k_axis) == is_turned
 
 
 def operand_conversions(function: tt.Func) -> list[ttg.ConvertLayout]:

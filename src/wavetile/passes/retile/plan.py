@@ -1,4 +1,4 @@
-"""The cost model: which tiles are worth trying, and what the launch is asked in order to choose among them.
+"""The cost model: which tiles and steps are worth trying. A launch chooses among them: see `questions`.
 
 A row must get the same bits in any batch. So the grid's size may only steer what adds in the same order
 whichever way it goes: the tiles of a matmul on one instruction, how many of a block's places are used, and
@@ -8,8 +8,7 @@ Trip counts steer the rest, but not those of a loop that may be walking over the
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial, reduce
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
@@ -19,23 +18,22 @@ from wavetile.analysis import Facts
 from wavetile.analysis.affine import Affine, number
 from wavetile.analysis.aliases import storages_reached
 from wavetile.analysis.checks import unchecked
-from wavetile.analysis.combiners import depends_on_order, may_walk_rows
-from wavetile.analysis.launch import LaunchProgram
+from wavetile.analysis.combiners import depends_on_order
 from wavetile.analysis.registers import accumulator_registers, tile_registers
 from wavetile.analysis.transfer import unit_of
-from wavetile.analysis.widths import VECTOR_BYTES, shortfalls
+from wavetile.analysis.widths import VECTOR_BYTES, shortfalls, small_stride
 from wavetile.ir import Module, Op, Value
 from wavetile.ir.dialects import scf, tt
 from wavetile.ir.dialects.arith import constant_of
 from wavetile.ir.rewrite import defined_in
 from wavetile.ir.types import Float, Tile, byte_size, i32
 from wavetile.passes.context import Context
-from wavetile.passes.layouts.tile_flow import packed_loads
+from wavetile.passes.layouts.tile_flow import lies_across, packed_loads
 from wavetile.passes.target import Target
 from wavetile.support.intervals import Interval
 
-from .grid import MOST_PROGRAMS, Coordinate, Flattened, flattened, program_ids
-from .instances import Refused, from_arguments, varying
+from .grid import Coordinate, Flattened, flattened, program_ids
+from .instances import Refused, varying
 from .stack import check_stackable, totals
 from .widen_programs import ProgramWidening
 from .widen_steps import loaded_as_zeros
@@ -48,6 +46,7 @@ LAST_BOUND = 2**31 - 1 - LONGEST_STEP
 
 # Stacking.
 _BLOCK_BYTES = 4096  # of the largest access of stacked programs: the bus counts bytes in flight, not lanes
+_ATOMIC_BLOCK_BYTES = 16384  # with atomics: the programs then share their fences, and add up what they can
 _STEP_BYTES = 64  # for each thread, of all the loads in stacked steps
 _ELEMENTS = 32  # for each thread, of the largest tile
 _COLUMN_ELEMENTS = 64  # if that lets a warp read neighbouring columns, which share their sectors
@@ -60,14 +59,12 @@ _LEAST_STEPS = 4  # that are left of a loop, for it to get them
 
 # Widening. A unit multiplies a tile of m x n in the time of m * n, while the L2 serves it in 74 * (m + n).
 _FETCH, _UNHIDDEN = 74, 10  # some of which is never hidden
-_GAIN = 1.1  # that a tile must promise, to take the place of the author's
-_CLEAR_GAIN = 1.2  # if threads work on its operands, since fewer blocks then share a unit and hide that
-_BIG, _MIDDLE, _SMALL = (128, 256), (128, 128), (64, 128)
-_DEPTH_BY_AREA = 64  # a tile needs a K of its area over this, or else its start and end take too long
+GAIN = 1.1  # that a tile must promise, to take the place of the author's
+CLEAR_GAIN = 1.2  # if threads work on its operands, since fewer blocks then share a unit and hide that
+BIG, MIDDLE, SMALL = (128, 256), (128, 128), (64, 128)
+DEPTH_BY_AREA = 64  # a tile past `SMALL` needs a K of its area over this, to pay for its start and end
 _UNPACKED, _MOST_UNPACKED = 64, 4  # elements of computed operands in a thread; and steps at a time
 _CHAIN_ROWS = 64  # of a tile whose rows are reduced: 16 for each warp
-
-Question = tuple[int, list[Interval], Callable[[Interval], None]]  # a step, its choices, and who hears
 
 
 class Tiling(NamedTuple):
@@ -86,23 +83,31 @@ def access_bytes(op: Any) -> int:
     return op.ptr.type.size * unit_of(op.ptr.type)
 
 
+def _span(op: Any, facts: Facts) -> int:
+    """Its bytes, with the gaps that memory serves along with them."""
+    strides = (small_stride(facts, op.ptr, axis) for axis in facts.order(op.ptr)[:1])
+    return access_bytes(op) * (next(strides, None) or 1)
+
+
 def _largest_tile(ops: Sequence[Op]) -> int:
     return max(result.type.size for op in ops for result in op.results)
 
 
 def programs_to_stack(module: Module, affine: Affine) -> tuple[int, int]:
-    """How many programs give a block enough to do, and the bytes of one program's largest access."""
+    """How many programs give a block enough to do, and the bytes that one program's largest access spans."""
     ops, threads = unchecked(module.kernel), FEW_WARPS * module.warp_size
-    largest = max((access_bytes(op) for op in ops if isinstance(op, tt.PointerAccess)), default=0)
+    largest = max((_span(op, affine.facts) for op in ops if isinstance(op, tt.PointerAccess)), default=0)
     if not largest or not any(isinstance(op, tt.ProgramId) for op in ops):
         return 1, largest
-    count = min(_BLOCK_BYTES // largest, threads * _ELEMENTS // _largest_tile(ops), _MOST_PROGRAMS)
-    if any(_walks_down_column(op, affine) for op in ops if isinstance(op, scf.For)):
+    wanted = _ATOMIC_BLOCK_BYTES if any(isinstance(op, tt.Atomic) for op in ops) else _BLOCK_BYTES
+    count = min(wanted // largest, threads * _ELEMENTS // _largest_tile(ops), _MOST_PROGRAMS)
+    loops: list[Op] = [op for op in ops if isinstance(op, scf.For)]
+    if any(_walks_down_column(owner, affine) for owner in loops or [module.kernel]):
         count = min(_COLUMN_ELEMENTS * threads // _largest_tile(ops), max(count, module.warp_size))
     return power_of_two_within(count) if count >= _FEWEST_PROGRAMS else 1, largest
 
 
-def _may_follow_grid(ops: Sequence[Op]) -> bool:
+def may_follow_grid(ops: Sequence[Op]) -> bool:
     """Whether a small grid is worth a variant: idle places would have much to reduce, and no sum rounds."""
     exchanges = [op for op in ops if isinstance(op, tt.Reduce | tt.Scan)]
     moved = max(op.ptr.type.size for op in ops if isinstance(op, tt.PointerAccess))
@@ -138,7 +143,7 @@ def steps_for_many_warps(loop: scf.For, lanes: int) -> int:
     return _LEAST_STEPS * steps_to_stack(loop, MANY_WARPS * lanes)
 
 
-def _trip_choices(loop: scf.For, lanes: int, least: int) -> list[Interval]:
+def trip_choices(loop: scf.For, lanes: int, least: int) -> list[Interval]:
     """Long enough to stack a few steps, to fill over half of a few warps, and to fill many."""
     if steps_to_stack(loop, MANY_WARPS * lanes) == 1:
         return []
@@ -179,14 +184,15 @@ def may_merge_steps(function: tt.Func, loop: scf.For) -> bool:
     return True
 
 
-def _walks_down_column(loop: scf.For, affine: Affine) -> bool:
+def _walks_down_column(owner: Op, affine: Affine) -> bool:
     """Whether programs that follow each other each read their own element of the same sectors."""
-    loads = [op for op in loop.body.walk() if isinstance(op, tt.Load) and op.ptr.type.shape]
+    loads = [op for op in owner.walk() if isinstance(op, tt.Load) and op.ptr.type.shape]
     if not loads:
         return False
     widest = max(loads, key=access_bytes).ptr
     is_scattered = all(axis.contiguity == 1 and not axis.apparent for axis in affine.facts.known(widest).axes)
-    return is_scattered and affine.program_stride(affine.opened(affine.form(widest)), 0) == number(1)
+    form = affine.opened(affine.form(widest))
+    return is_scattered and any(affine.program_stride(form, axis) == number(1) for axis in range(3))
 
 
 def most_packed_steps(loop: scf.For, affine: Affine) -> int:
@@ -249,11 +255,11 @@ class Product:
     def chain_factor(self) -> int:
         return max(_CHAIN_ROWS // self.shape[0], 1)
 
-    def is_small(self, gain: float = _GAIN) -> bool:
+    def is_small(self, gain: float = GAIN) -> bool:
         """Whether a larger tile would be worth having."""
         if self.is_chain:
             return self.chain_factor() > 1
-        return tile_time(*self.shape) / prod(self.shape) >= gain * tile_time(*_BIG) / prod(_BIG)
+        return tile_time(*self.shape) / prod(self.shape) >= gain * tile_time(*BIG) / prod(BIG)
 
     def gains_clearly(self, facts: Facts, factors: tuple[int, int]) -> bool:
         """Only the launch's answers tell whether the operands that grow can be copied in whole vectors."""
@@ -263,7 +269,7 @@ class Product:
                 return False
             return factor == 1 or facts.vector_elements(load) * unit_of(load.ptr.type) >= VECTOR_BYTES
 
-        return self.is_small(_CLEAR_GAIN) or all(map(is_copied, (self.dot.a, self.dot.b), factors))
+        return self.is_small(CLEAR_GAIN) or all(map(is_copied, (self.dot.a, self.dot.b), factors))
 
     def odd_sizes(self, operand: Value, facts: Facts) -> list[tuple[Value, int]]:
         """The arguments that must be multiples of something, or the operand is too narrow to be copied."""
@@ -294,9 +300,11 @@ class Product:
         if held > warps * tile_registers(chip, warps) or not fits_shared:
             return None
         written = dot_order(self.dot, module.num_warps, context.target, context.options)
+        if not written and (self.is_chain or m * n > prod(SMALL)):  # each multiply-add is an instruction
+            return None
         for options in (context.options, context.options._replace(matrix_instr_nonkdim=16)):
             order = dot_order(self.dot, warps, context.target, options, m=m, n=n)
-            if written and order and (self.is_chain or order == written):
+            if order == written or (order and self.is_chain):
                 return Tiling(factors, warps, options.matrix_instr_nonkdim, bool(self.flat))
         return None
 
@@ -313,7 +321,7 @@ class Product:
             rows, columns = (max(goal[i] // self.shape[i], 1) if grown[i] else 1 for i in (0, 1))
             gain = tile_time(m, n) * rows * columns / tile_time(m * rows, n * columns)
             is_new = all(each.factors != (rows, columns) for each in found)
-            if gain >= _GAIN and is_new and m * rows >= min(goal[0], _SMALL[0]):
+            if gain >= GAIN and is_new and m * rows >= min(goal[0], SMALL[0]):
                 tiling = self.fitted((rows, columns), grown, module, context)
                 found += [tiling._replace(is_turned=is_turned)] if tiling else []
         return found
@@ -321,14 +329,16 @@ class Product:
     def goals(self, facts: Facts, context: Context) -> Iterator[tuple[tuple[int, int], bool]]:
         """The tiles worth trying, and whether each is turned."""
         m, n = self.shape
-        yield _MIDDLE if m * n >= 64 * 64 else _SMALL, False
+        yield MIDDLE if m * n >= 64 * 64 else SMALL, False
         if not self.loop:  # only other blocks can hide its loads
             return
-        yield _BIG if m <= _BIG[0] else _BIG[::-1], False
-        if context.chip.has_wgmma and n <= _BIG[0] and self.odd_sizes(self.dot.b, facts):
-            yield _BIG[::-1], True
-        elif m < _SMALL[0] and packed_loads(self.dot.b):  # short rows gain even with no rows to add
-            yield (m, _SMALL[1]), False
+        # What passes through registers had better be the smaller operand.
+        is_tall = m > BIG[0] or (context.chip.has_wgmma and n <= BIG[0] and lies_across(self.dot.b, 0, facts))
+        yield BIG[::-1] if is_tall else BIG, False
+        if context.chip.has_wgmma and n <= BIG[0] and self.odd_sizes(self.dot.b, facts):
+            yield BIG[::-1], True
+        elif m < SMALL[0] and packed_loads(self.dot.b):  # short rows gain even with no rows to add
+            yield (m, SMALL[1]), False
 
     def divisor(self, factors: tuple[int, int]) -> int:
         """Of a flattened grid. It leaves room for the blocks that hang over the rectangle's edges."""
@@ -369,117 +379,3 @@ def pairs_for_split(affine: Affine) -> set[tuple[int, int]] | None:
     if not written or not all(each and each.isdisjoint(written) for each in read):
         return None
     return {(min(a, b), max(a, b)) for each in read for a in each or () for b in written}
-
-
-def questions(module: Module, context: Context, program: LaunchProgram, affine: Affine) -> Iterator[Question]:
-    function, asker = module.kernel, _Asker(program)
-    ops = list(function.walk())
-    has_dots, are_few = any(isinstance(op, tt.Dot) for op in ops), programs_to_stack(module, affine)[0] > 1
-    if are_few and any(isinstance(op, tt.ProgramId) and op.axis for op in ops):
-        yield asker.programs(), [(1, 2**31 - 1)], lambda _: setattr(context, "grid_fits", True)
-    if are_few and _may_follow_grid(unchecked(function)):
-        yield asker.programs(), [(1, context.units)], lambda _: setattr(context, "has_idle_units", True)
-    for loop in (op for op in ops if isinstance(op, scf.For)):
-        choices = [(0, FEW_STEPS)] * are_few
-        if not has_dots and may_merge_steps(function, loop):
-            choices += _trip_choices(loop, module.warp_size, FEW_STEPS + are_few)
-        if are_few and (most := most_packed_steps(loop, affine)) > FEW_STEPS:
-            choices.append((FEW_STEPS + 1, most))
-        if choices and (trips := asker.trips(loop)) is not None:
-            yield trips, choices, partial(setattr, loop, "trips")
-        if (steps := steps_to_unpack(loop, module)) > 1 and (trips := asker.trips(loop)) is not None:
-            left = asker.step("remsi", trips, asker.number(steps))
-            yield left, [(0, 0)], partial(_record_multiple, loop, steps)
-    if (product := Product.of(function)) and not product.is_chain and any(product.sides):
-        tilings = product.tilings(affine, module, context)
-
-        def record(place: Interval) -> None:
-            context.tiling = tilings[place[0]]
-
-        has_choice = len(tilings) > 1 or (all(product.sides) and not product.flat)
-        if has_choice and (choice := asker.best(product, tilings, context.units)) is not None:
-            yield choice, [(n, n) for n in range(len(tilings))], record
-    if has_dots and parts_to_split(module, context) > 1 and (pairs := sorted(pairs_for_split(affine) or ())):
-        yield program.apart(pairs), [(1, 1)], lambda _: context.apart.update(pairs)
-
-
-def _record_multiple(loop: scf.For, steps: int, _: Interval) -> None:
-    loop.trips_multiple = steps
-
-
-class _Asker:
-    """Writes the model as steps, which the launch works out. Each is an exact number."""
-
-    _NEVER = 1 << 60
-
-    def __init__(self, program: LaunchProgram) -> None:
-        self.program, self.function = program, program.facts.function
-
-    def number(self, value: int) -> int:
-        return self.program.add("constant", value, value)
-
-    def step(self, rule: str, *steps: int) -> int:
-        return reduce(lambda a, b: self.program.add(rule, a, b, 64, 0), steps)
-
-    def divided_up(self, count: int, by: int) -> int:
-        return self.step("divsi", self.step("addi", count, self.number(by - 1)), self.number(by))
-
-    def programs(self) -> int:
-        return self.step("muli", *(self.program.add("programs", axis) for axis in range(3)))
-
-    def known(self, value: Value | int) -> int | None:
-        if isinstance(value, int):
-            return self.number(value)
-        return self.program.step(value) if from_arguments(value, self.function) else None
-
-    def trips(self, loop: scf.For) -> int | None:
-        lower, upper, step = self.known(loop.lower), self.known(loop.upper), constant_of(loop.step) or 0
-        if lower is None or upper is None or step <= 0 or may_walk_rows(loop):
-            return None
-        return self.divided_up(self.step("maxsi", self.step("subi", upper, lower), self.number(0)), step)
-
-    def is_narrow(self, product: Product, operand: Value) -> int:
-        sizes = [(self.known(size), by) for size, by in product.odd_sizes(operand, self.program.facts)]
-        left = [self.step("remsi", size, self.number(by)) for size, by in sizes if size is not None]
-        return self.step("sgt", self.step("maxsi", self.number(0), *left), self.number(0))
-
-    def best(self, product: Product, tilings: list[Tiling], units: int) -> int | None:
-        """The place of the quickest tiling; past the end if the grid is not what it seems."""
-        step, number, programs = self.step, self.number, self.programs()
-        grid = [self.program.add("programs", axis) for axis in range(3)]
-        sizes = [grid[side.axis] if side else number(1) for side in product.sides]
-        is_sound = step("slt", programs, number(MOST_PROGRAMS))
-        if flat := product.flat:
-            width = self.known(flat.width)
-            height = self.known(flat.height) if flat.height else width and step("divsi", grid[0], width)
-            if width is None or height is None:
-                return None
-            sizes = [
-                step("maxsi", width if s and s.is_remainder else height, number(1)) for s in product.sides
-            ]
-            layers = step("divsi", grid[0], step("muli", *sizes)) if flat.layer else number(1)
-            is_whole = step("eq", step("muli", layers, height, width), grid[0])
-            is_sound = step("muli", is_sound, is_whole, step("sgt", width, number(0)))
-        others, keys = step("divsi", programs, step("muli", *sizes)), []
-        for n, tiling in enumerate(tilings):
-            rows, columns = map(prod, zip(product.shape, tiling.factors, strict=True))
-            tiles = step("muli", *map(self.divided_up, sizes, tiling.factors))
-            blocks = step("muli", tiles, others)
-            time = int(tile_time(rows, columns) * (_GAIN**0.5 if n else 1))
-            key = step("addi", step("muli", self.divided_up(blocks, units), number(4 * time)), number(n))
-            faults = []
-            if tilings[-1].is_turned and n:
-                turns = step("sgt", *(self.is_narrow(product, v) for v in (product.dot.b, product.dot.a)))
-                faults += [step("eq", turns, number(0))] if tiling.is_turned else [turns] * (columns > rows)
-            if n:
-                faults += [step("slt", blocks, number(units * 7 // 8))]
-                trips = self.trips(product.loop) if product.loop else None
-                if trips is not None:  # if not, as with a split K, hope for many
-                    depth = step("muli", trips, number(product.dot.a.type.shape[1]))
-                    faults += [step("slt", depth, number(rows * columns // _DEPTH_BY_AREA))]
-                if flat:
-                    launched = self.divided_up(grid[0], product.divisor(tiling.factors))
-                    faults += [step("sgt", step("muli", tiles, layers), launched)]
-            keys.append(step("addi", key, *(step("muli", each, number(self._NEVER)) for each in faults)))
-        place = step("remsi", step("minsi", *keys), number(4))
-        return step("addi", place, step("muli", step("eq", is_sound, number(0)), number(4)))

@@ -8,7 +8,8 @@
     steps of a recurrence                   unrolled
     a second pass over the same row         the last step first `order`
 
-`plan` has the cost model, and `warps` the choice of warps for tiles that stay as they are.
+`plan` has the cost model, `questions` what it asks of a launch, and `warps` the choice of warps for tiles
+that stay as they are.
 """
 
 from __future__ import annotations
@@ -281,13 +282,13 @@ class _Retiler:
 
     def check_order(self, loop: scf.For) -> None:
         """Stacked steps do all their loads before any store, and their stores all at once."""
-        facts = self.affine.facts
+        facts, threads = self.affine.facts, self.module.num_warps * self.module.warp_size
         if self.keeps_warps:
             raise Refused("the kernel may depend on its warps")
         check_any_order(loop, self.affine, self.context)
         for op in (op for op in loop.body.walk() if isinstance(op, tt.PointerAccess) and op.ptr.type.shape):
-            axis = facts.order(op.ptr)[0]
-            if facts.access_width(op, axis).elements < pointer_width(facts, op, axis):
+            axis, share = facts.order(op.ptr)[0], op.ptr.type.size // threads
+            if facts.access_width(op, axis).elements < min(pointer_width(facts, op, axis), share):
                 raise Refused.by(op, "would lose the wide path of the steps that lie wholly inside its mask")
 
     def check_room(self, loop: scf.For) -> None:

@@ -3,7 +3,7 @@
 The instance's number becomes a tile of P, and every value that depends on it gains a leading axis of P. A
 row's softmax thus becomes the softmax of P rows, on axis 1. Instances to spare have their accesses masked
 off. A branch that instances take differently, such as an early return, runs both ways, masked likewise.
-What all add to one place is added up first, and takes one atomic.
+What all add to one place is added up first, and takes one atomic; so does their maximum, and the like.
 
 Stacked steps of a loop each keep totals of their own, element by element, which meet after the loop:
 
@@ -21,7 +21,7 @@ from wavetile.analysis.transfer import HINTS
 from wavetile.ir import Block, Builder, Op, Value
 from wavetile.ir.dialects import arith, scf, tt
 from wavetile.ir.rewrite import blocks_in, replace_uses, users
-from wavetile.ir.types import Tile, Type, i1, i32, i64
+from wavetile.ir.types import Float, Tile, Type, i1, i32, i64
 from wavetile.passes.affine_code import reduced, resized, spread
 from wavetile.passes.simplify.dead_code import is_pure
 from wavetile.passes.simplify.folds import may_be_undefined
@@ -33,7 +33,9 @@ from .instances import Refused, advance, advanced, check_combiners, later_steps,
 _PURE = (arith.Constant, tt.MakeRange, tt.GridQuery, tt.View, tt.Join, tt.Gather, tt.Reduce, tt.Scan)
 _ENDS = (scf.Yield, tt.ReduceReturn, tt.ScanReturn, tt.Return)
 _STACKABLE = (*_PURE, *_ENDS, tt.Load, tt.Store, tt.AtomicRMW, tt.Assert, scf.For, scf.If)
-_ATOMIC_SUMS: dict[str, type[arith.Binary]] = {"add": arith.AddI, "fadd": arith.AddF}
+_ATOMIC_TOTALS: dict[str, type[arith.Binary]] = {"add": arith.AddI, "fadd": arith.AddF, "xor": arith.XOrI}
+_ATOMIC_TOTALS |= {"and": arith.AndI, "min": arith.MinSI, "umin": arith.MinUI}
+_ATOMIC_TOTALS |= {"or": arith.OrI, "max": arith.MaxSI, "umax": arith.MaxUI}
 
 
 def check_stackable(block: Block) -> None:
@@ -193,7 +195,7 @@ class _Stacker:
                 self.together(op, active)
             elif isinstance(op, scf.If):
                 self.both_ways(op, active)
-            elif isinstance(op, tt.AtomicRMW) and self.is_shared_sum(op):
+            elif isinstance(op, tt.AtomicRMW) and self.is_shared_total(op):
                 self.add_once(op, active)
             elif (
                 isinstance(op, tt.Assert | tt.Atomic)
@@ -228,17 +230,18 @@ class _Stacker:
         for result, *values in zip(op.results, *sides, strict=True):
             self.stacked[result] = self.code(arith.Select(self.spread(taken, result.type.shape), *values))
 
-    def is_shared_sum(self, op: tt.AtomicRMW) -> bool:
+    def is_shared_total(self, op: tt.AtomicRMW) -> bool:
         """Narrower sums are left alone: a part of one may overflow where the whole does not."""
-        is_sum = op.kind in _ATOMIC_SUMS and op.value.type.scalar.bits >= 32
-        return is_sum and op.ptr not in self.stacked and not self.used_by[op.result]
+        element = op.value.type.scalar
+        is_total = op.kind == "fadd" if isinstance(element, Float) else op.kind in _ATOMIC_TOTALS
+        return is_total and element.bits >= 32 and op.ptr not in self.stacked and not self.used_by[op.result]
 
     def add_once(self, op: tt.AtomicRMW, active: Value | None) -> None:
-        code, terms = self.code, self.lifted(op.value)
+        code, terms, combine = self.code, self.lifted(op.value), _ATOMIC_TOTALS[op.kind]
         adds = self.spread(self.both(active, self.exists), op.value.type.shape)
         adds = self.both(op.mask and self.lifted(op.mask), adds)
-        nothing = code.constant(identity("add", terms.type.element), terms.type)
-        op.value = reduced(code, _ATOMIC_SUMS[op.kind], code(arith.Select(adds, terms, nothing)))
+        nothing = code.constant(identity(KINDS[combine], terms.type.element), terms.type)
+        op.value = reduced(code, combine, code(arith.Select(adds, terms, nothing)))
         if active or op.mask in self.stacked:
             op.mask = reduced(code, arith.OrI, adds)
         code.add(op)

@@ -13,6 +13,7 @@ from math import prod
 from wavetile.analysis import Facts
 from wavetile.analysis.affine import Affine, bounds
 from wavetile.analysis.checks import unchecked
+from wavetile.analysis.combiners import may_walk_rows
 from wavetile.analysis.registers import accumulator_registers, data_registers, peak_registers, tile_registers
 from wavetile.analysis.transfer import every, unit_of
 from wavetile.analysis.widths import SECTOR_BYTES, VECTOR_BYTES
@@ -23,9 +24,10 @@ from wavetile.ir.dialects import scf, tt
 from .plan import FEW_WARPS, LEAST_COPY, MOST_DOT_WARPS, access_bytes
 
 _COMFORTABLE = 128  # registers of tile data in a thread; with more, too few warps are resident
-_COMFORTABLE_IN_LOOPS = 255  # a loop may want few warps, to sync less
+_COMFORTABLE_IN_LOOPS = 255  # a long loop may want few warps, to sync less
 _MOST_ELEMENTS = 256  # of one tile in a thread; each is an instruction for every op, and compiling slows
-_PER_REDUCTION = 12  # elements in a thread that pay for its shuffles and barriers
+_PER_REDUCTION = 12  # elements in a thread that do not yet pay for its shuffles and barriers
+_PER_FENCE = 32  # nor for an ordered atomic, which holds the block until memory has answered twice
 _PER_TRANSPOSE = 8  # elements in a thread, where rows are not aligned
 _TRANSPOSE_WARPS = 8  # to have this many, a thread makes do with half as many elements
 _ROWS_PER_WARP = 16  # the fewest that a matrix instruction has
@@ -49,8 +51,9 @@ def fitting_warps(module: Module, chip: Chip, affine: Affine) -> tuple[int, str]
     accesses = [op for op in ops if isinstance(op, tt.Load | tt.Store) and op.ptr.type.shape]
     if not accesses or any(isinstance(op, tt.DescriptorAccess) for op in ops):
         return warps, reason
-    has_loops = any(isinstance(op, scf.For) for op in ops)
-    comfortable = _COMFORTABLE_IN_LOOPS if has_loops else _COMFORTABLE
+    loops = [op for op in ops if isinstance(op, scf.For)]
+    has_loops, are_brief = bool(loops), all(loop.is_brief and not may_walk_rows(loop) for loop in loops)
+    comfortable = _COMFORTABLE if are_brief else _COMFORTABLE_IN_LOOPS
 
     def excess(warps: int, registers: float) -> float:
         """How many registers a thread has too many."""
@@ -61,17 +64,17 @@ def fitting_warps(module: Module, chip: Chip, affine: Affine) -> tuple[int, str]
     registers = peak_registers(function.body, data_registers(ops))
     largest = max(result.type.size for op in ops for result in op.results)
     if excess(given, registers):
-        registers *= _share_in_use(accesses, largest, facts)
+        used = registers * _share_in_use(accesses, largest, facts)
         candidates = [1 << n for n in range(chip.max_warps.bit_length())]
-        warps = min(candidates, key=lambda n: (excess(n, registers) * n, abs(n - given)))
+        warps = min(candidates, key=lambda n: (excess(n, used) * n, excess(n, registers) > 0, abs(n - given)))
         reason = f"each thread would hold {registers / (given * lanes):.0f} registers of tiles"
     elif not has_loops and any(isinstance(op, tt.Reduce | tt.Scan) for op in ops):
         in_use = largest * _share_in_use(accesses, largest, facts)
-        while warps > 1 and in_use < warps * lanes * _PER_REDUCTION and not excess(warps // 2, registers):
+        is_ordered = any(getattr(op, "sem", "relaxed") != "relaxed" for op in ops)
+        few = _PER_FENCE if is_ordered else _PER_REDUCTION
+        while warps > 1 and in_use <= warps * lanes * few and not excess(warps // 2, registers):
             warps //= 2
-        reason = (
-            f"each thread would have under {_PER_REDUCTION} elements to set against the exchanges of a row"
-        )
+        reason = f"each thread would have at most {few} elements to set against the block's waits"
     elif not has_loops and _splits_sectors_crosswise(accesses, affine):
         for_small_tiles = min(largest // (lanes * _PER_TRANSPOSE // 2), _TRANSPOSE_WARPS)
         wanted = max(largest // (lanes * _PER_TRANSPOSE), for_small_tiles)

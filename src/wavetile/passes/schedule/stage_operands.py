@@ -173,7 +173,7 @@ def _buffer(source: Value, readers: list[Reader], facts: Facts, context: Context
     encoding: SharedEncoding | None = target.operand_encoding(source, readers, facts)
     if encoding is None:
         layouts = [
-            reader.layout if reader.is_operand else _in_vectors(reader.layout, tile) for reader in readers
+            reader.layout if reader.is_operand else in_vectors(reader.layout, tile) for reader in readers
         ]
         encoding = SharedLinear.of(swizzle_for(tile.layout, layouts, tile.element.bits, target.banks))
     loc = source.op.loc if source.op else None
@@ -182,7 +182,7 @@ def _buffer(source: Value, readers: list[Reader], facts: Facts, context: Context
     return alloc
 
 
-def _in_vectors(reader: Layout, written: Tile) -> Layout:
+def in_vectors(reader: Layout, written: Tile) -> Layout:
     """`reader`, as if it read whole vectors. A swizzle for that leaves them whole for the copies."""
     axis = written.layout.order()[0]
     count = min(written.shape[axis], VECTOR_BYTES // byte_size(written.element))

@@ -12,7 +12,7 @@ has its own variant of the kernel. So ask little, and ask what ordinary launches
 - Is a mask that is the same in every program always true?
 - In which part of a long tile does the mask `arange < n` end?
 - Are the storages that a loop writes apart from those that it reads, so that it can be pipelined?
-- Which tiles suit the grid, and are the loops short or long? See `retile.plan`.
+- Which tiles suit the grid, and are the loops short or long? See `retile.questions`.
 
 The specialised module keeps the conditions that it relies on, as its `guard`, so that a dump of it cannot be
 launched where they fail.
@@ -33,7 +33,7 @@ from wavetile.analysis.affine import Terms, bounds, span, unviewed
 from wavetile.analysis.aliases import pairs_to_ask
 from wavetile.analysis.checks import unchecked
 from wavetile.analysis.launch import LaunchProgram
-from wavetile.analysis.transfer import interval_rule, is_integer, unit_of
+from wavetile.analysis.transfer import every, interval_rule, is_integer, unit_of
 from wavetile.analysis.widths import shortfalls
 from wavetile.ir import Module, Op, Value
 from wavetile.ir.dialects import amdg, arith, scf, tt
@@ -41,6 +41,7 @@ from wavetile.ir.dialects.builtin import Guard
 from wavetile.ir.types import Pointer, i1, i32
 from wavetile.passes.context import Context
 from wavetile.passes.retile import plan
+from wavetile.passes.retile.questions import is_brief, questions
 from wavetile.passes.schedule.plan import FEW_STEPS, is_asked_for, is_candidate
 from wavetile.passes.simplify.apply_facts import apply_facts
 from wavetile.passes.simplify.shrink_loads import group_sizes
@@ -49,7 +50,7 @@ from wavetile.support.intervals import Interval
 
 from .split_pointers import BUFFER_BYTES, wanted_spans
 
-_LONG_TILE, _VERY_LONG_TILE = 2048, 16384  # cut into eighths, and into sixteenths
+_LONG_TILE, _VERY_LONG_TILE = 2048, 16384
 _MOST_STEPS = 1 << 16
 _STRIDES = 1 << 21, 2**31 - 1
 
@@ -115,13 +116,19 @@ class _Survey:
         self.asked: set[Any] = set()
 
         ops = unchecked(function)
-        self.ask_divisibility(ops)
+        loops = [op for op in ops if isinstance(op, scf.For)]
+        self.has_dots = any(isinstance(op, tt.Dot | tt.DotScaled) for op in ops)
+        self.has_quarters = False  # it asks in which quarter of a tile a mask ends
+        may_retile = not (context.options.binding_hints or context.pins)
+        merging = [loop for loop in loops if may_retile and plan.may_merge_steps(function, loop)]
+        self.stackable = {op: loop for loop in merging if not self.has_dots for op in loop.body.walk()}
         indices = _index_arithmetic(ops, self.facts)
         for op in ops:
             if op.results and op.results[0] in indices and interval_rule(op):
                 self.ask_about(op)
             if isinstance(op, amdg.BufferAccess):  # then the uniform part of its offsets can be a scalar
                 self.ask_sign(op.offsets)
+        self.ask_divisibility(ops)
         addresses = Addresses(self.facts, self.is_bounded, self.exact)
         for op in addresses.uniform:
             self.ask_span(addresses.varying.get(op.result, ()), unit_of(op.result.type))
@@ -136,10 +143,7 @@ class _Survey:
         for op in ops:
             if isinstance(op, amdg.BufferAccess):  # then its vectors can share their per-lane offsets
                 self.ask_strides(addresses.affine.form(op.offsets).varying)
-        may_retile = not (context.options.binding_hints or context.pins)
-        loops = [op for op in ops if isinstance(op, scf.For)]
-        merging = [loop for loop in loops if may_retile and plan.may_merge_steps(function, loop)]
-        wants_strides = merging or any(isinstance(op, tt.Dot | tt.DotScaled) for op in ops)
+        wants_strides = merging or self.has_dots
         if wants_strides or context.chip.has_buffer_ops:
             hoped = Addresses(self.facts, self.is_bounded, set(ops)).varying  # see `version_loops`
             for op in ops if wants_strides else ():
@@ -149,7 +153,7 @@ class _Survey:
                 self.ask_span(terms, unit_of(pointers.type))
         if context.chip.has_buffer_ops:
             self.ask_near([op for op in ops if isinstance(op, tt.PointerAccess) and op.ptr.type.shape])
-        for question in plan.questions(module, context, self.program, addresses.affine) if may_retile else ():
+        for question in questions(module, context, self.program, addresses.affine) if may_retile else ():
             self.within(*question)
         # With addresses as integers, a kernel could step from one storage to another.
         has_storages = not any(isinstance(op, tt.PtrToInt) for op in ops)
@@ -170,7 +174,8 @@ class _Survey:
     def within(self, step: int, choices: list[Interval], record: Callable[[Interval], None]) -> None:
         self.questions.append(_Question(("within", step, *(end for each in choices for end in each)), record))
 
-    def ask_range(self, value: Value, choices: list[Interval]) -> None:
+    def ask_range(self, value: Value, choices: list[Interval], only_if: int | None = None) -> None:
+        """Of a condition, the launch may be asked `only_if` another step is 1."""
         while isinstance(value.op, tt.View) or (
             isinstance(value.op, arith.ExtSI) and value.op.src.type is i32
         ):
@@ -184,19 +189,32 @@ class _Survey:
         def record(bounds: Interval) -> None:
             owner.range = intervals.intersect(bounds, owner.range or bounds)
 
+        if only_if is not None:
+            step = self.program.add("muli", step, only_if, 0, 0)
         self.within(step, choices, record)
 
     def ask_divisibility(self, ops: list[Op]) -> None:
-        accesses = [op for op in ops if isinstance(op, tt.PointerAccess | amdg.BufferAccess)]
-        limits = [each for op in accesses for each in shortfalls(self.facts, op)]
-        useful = [(value, factor) for kind, value, _, factor in limits if kind == "multiple"]
-        wanted: dict[Value, int] = {}
-        for value, factor in (*useful, *group_sizes(ops, self.facts)):
-            if value in self.arguments and value in self.program.step_of:
-                wanted[value] = max(wanted.get(value, 1), factor)
-        for arg, factor in wanted.items():
-            row = "multiple", self.program.step_of[arg], factor
-            self.questions.append(_Question(row, partial(_record_factor, self.arguments[arg].attrs)))
+        """Dots gain by each doubling of a vector. Other kernels gain little between a word and the widest.
+
+        Long rows do without the word too, since their quarters already make several variants.
+        """
+        wanted: dict[Value, set[int]] = defaultdict(set)
+        for op in (op for op in ops if isinstance(op, tt.PointerAccess | amdg.BufferAccess)):
+            if limits := shortfalls(self.facts, op):
+                limits += shortfalls(self.facts, op, plan.LEAST_COPY // unit_of(op.ptr.type) or 1)
+            for limit in (limit for limit in limits if limit.kind == "multiple"):
+                wanted[limit.value].add(limit.factor)
+        for value, factor in group_sizes(ops, self.facts):
+            wanted[value].add(factor)
+        for arg, useful in wanted.items():
+            if arg in self.arguments and arg in self.program.step_of:
+                most = max(useful)
+                if self.has_dots or isinstance(arg.type, Pointer):
+                    factors = {most >> n for n in range(most.bit_length() - 1)}
+                else:
+                    factors = {most} if self.has_quarters else {most, min(useful)}
+                row = "multiple", self.program.step_of[arg], *sorted(factors, reverse=True)
+                self.questions.append(_Question(row, partial(_record_factor, self.arguments[arg].attrs)))
 
     def ask_about(self, op: Any) -> None:
         step = self.program.step_of.get(op.result)
@@ -233,12 +251,21 @@ class _Survey:
             is_prefix = first == slack == 0 and index not in self.program.step_of
             if is_prefix and unviewed(limit)[0] in self.arguments and last + 1 >= _LONG_TILE:
                 least, most = intervals.whole(limit.type.scalar.bits)
-                part = (last + 1) // (16 if last + 1 >= _VERY_LONG_TILE else 8)
-                ends = [least - 1, *range(part, last, part), last, most]
+                ends = [least - 1, *self.part_ends(last + 1, limit), most]
                 self.ask_range(limit, [(low + 1, high) for low, high in pairwise(ends)])
                 return
         if self.facts.known(op.result).constant is None:
-            self.ask_range(op.result, [intervals.TRUE])
+            loop = self.stackable.get(op)  # once stacked, its steps have a mask anyway
+            only_if = is_brief(loop, self.context.chip.warp_size, self.program) if loop else None
+            self.ask_range(op.result, [intervals.TRUE], only_if)
+
+    def part_ends(self, length: int, limit: Value) -> list[int]:
+        """A very long tile all but fills a unit's registers, and the masks of narrow accesses take more."""
+        if length < _VERY_LONG_TILE:
+            self.has_quarters, part = True, length // 4
+        else:
+            part = length // (8 if every(self.facts.known(limit), limit.type) >= 16 else 16)
+        return [*range(part, length, part), length - 1]
 
     def ask_near(self, accesses: list[Any]) -> None:
         distances, by_step = self.program.distances(), defaultdict(list)

@@ -9,8 +9,8 @@ from wavetile.analysis import Facts
 from wavetile.ir import Op, Value
 from wavetile.ir.dialects import tt
 from wavetile.ir.types import Tile, bf16, byte_size, f8e4m3, f8e5m2, f16, f32, f64, i8
-from wavetile.layout import NvidiaMma, NvmmaShared
-from wavetile.passes.schedule.stage_operands import Reader
+from wavetile.layout import NVIDIA_BANKS, NvidiaMma, NvmmaShared, SharedEncoding, SharedLinear, swizzle_for
+from wavetile.passes.schedule.stage_operands import Reader, in_vectors
 from wavetile.passes.target import MatrixChoice
 
 PTX_TYPES = {f16: "f16", bf16: "bf16", f32: "tf32", f64: "f64", i8: "s8", f8e4m3: "e4m3", f8e5m2: "e5m2"}
@@ -93,7 +93,7 @@ def as_copied(access: Op) -> NvmmaShared | None:
     return swizzled(copied_tile(access), _copied_axis(access))
 
 
-def operand_encoding(source: Value, readers: Sequence[Reader], facts: Facts) -> NvmmaShared | None:
+def operand_encoding(source: Value, readers: Sequence[Reader], facts: Facts) -> SharedEncoding | None:
     tile, readers = source.type, [reader for reader in readers if reader.is_operand]
     axis = tile.layout.order()[0]
     if isinstance(source.op, tt.DescriptorLoad):
@@ -103,9 +103,13 @@ def operand_encoding(source: Value, readers: Sequence[Reader], facts: Facts) -> 
         axis = max(reversed(range(tile.rank)), key=runs.__getitem__)
     if readers and tile.element is f64:  # no `ldmatrix` reads these, and its swizzle would conflict
         return None
-    if readers and tile.element.bits != 16:  # only 16-bit elements can be read transposed
-        if axis != readers[0].k_axis and not any(is_warp_group(r.tile.encoding.parent) for r in readers):
+    if readers and tile.element.bits != 16 and axis != readers[0].k_axis:  # which cannot be read transposed
+        sides = {r.tile.encoding.op_idx for r in readers if is_warp_group(r.tile.encoding.parent)}
+        if not sides:
             return None
+        if sides == {0} and isinstance(source.op, tt.Load):  # threads can fetch an A from where it lands
+            layouts = [in_vectors(reader.layout, tile) for reader in readers]
+            return SharedLinear.of(swizzle_for(tile.layout, layouts, tile.element.bits, NVIDIA_BANKS))
         axis = readers[0].k_axis
     on_tensor_cores = all(isinstance(reader.tile.encoding.parent, NvidiaMma) for reader in readers)
     return swizzled(tile, axis) if on_tensor_cores else None
