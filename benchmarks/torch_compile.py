@@ -1,10 +1,10 @@
 """Steps of whole models under `torch.compile` on a GPU: Wavetile beside the Triton that PyTorch brings.
 
-    python -m benchmarks.torch_compile [MODEL ...] [--mode max-autotune] [--kernels]
+    python -m benchmarks.torch_compile [MODEL ...] [--mode max-autotune] [--in-turn] [--kernels]
 
 Each model and compiler gets a process and empty caches. All compile at once, so the first step's time is only
-a rough figure. Then the two compilers take turns, and each one's best round counts. The error is Wavetile's,
-against eager PyTorch.
+a rough figure, unless `--in-turn` is given. Then the two compilers take turns, and each one's best round
+counts. The error is Wavetile's, against eager PyTorch.
 
 Inductor chooses configurations, and whether to pad a matmul, by timing them: one process at a time.
 Padding changes the graph, and depends on cuBLAS alone, so both compilers get the choice that is made first.
@@ -99,18 +99,21 @@ def report(result):
     input()
 
 
-def measure(name, mode, folder):
+def measure(name, mode, folder, in_turn):
     share_the_card(Path(folder, "shared"))
     function, inputs = MODELS[name]("cuda", False)
     leaves = [*inputs, *getattr(function, "parameters", list)()]
-    compiled, start = torch.compile(function, mode=mode), time.perf_counter()
-    got = outcome(compiled, inputs, leaves)
-    first = time.perf_counter() - start
+    with locked(Path(folder, "first")) if in_turn else contextlib.nullcontext():
+        compiled, start = torch.compile(function, mode=mode), time.perf_counter()
+        got = outcome(compiled, inputs, leaves)
+        first = time.perf_counter() - start
+    compiler = "wavetile" if "wavetile" in sys.modules else "triton"
+    print(f"{name}, {compiler}: the first step took {first:.1f} s", file=sys.stderr)
     generated_kernels(compiled, inputs)  # the first use of each is slow
     torch.cuda.empty_cache()
     report(first)
     error = None
-    if "wavetile" in sys.modules:
+    if compiler == "wavetile":
         with locked(Path(folder, "eager")):  # its attention takes half of the card's memory
             pairs = zip(got, outcome(function, inputs, leaves), strict=True)
             error = max(float((ours - eager).norm() / eager.norm()) for ours, eager in pairs)
@@ -133,8 +136,8 @@ def result_of(child):
     return json.loads(next(lines, "null"))
 
 
-def start(name, compiler, mode, folder):
-    command = [sys.executable, *COMPILERS[compiler], "-m", __spec__.name, name, "--mode", mode]
+def start(name, compiler, flags, folder):
+    command = [sys.executable, *COMPILERS[compiler], "-m", __spec__.name, name, *flags]
     command += ["--child", "--keep", folder]
     caches = {
         f"{owner}_CACHE_DIR": f"{folder}/{name}-{compiler}/{owner}"
@@ -145,9 +148,9 @@ def start(name, compiler, mode, folder):
     )
 
 
-def compare(names, mode, folder, show_kernels):
+def compare(names, flags, folder, show_kernels):
     children = {
-        (name, compiler): start(name, compiler, mode, folder) for name in names for compiler in COMPILERS
+        (name, compiler): start(name, compiler, flags, folder) for name in names for compiler in COMPILERS
     }
     firsts = {key: result_of(child) for key, child in children.items()}
     errors = dict(zip(children, map(result_of, [resume(child) for child in children.values()]), strict=True))
@@ -184,14 +187,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--mode", default="default")
+    parser.add_argument("--in-turn", action="store_true", help="take the first steps one at a time")
     parser.add_argument("--kernels", action="store_true", help="list each generated kernel's time")
     parser.add_argument("--keep", metavar="FOLDER", help="leave the caches, with the generated code, here")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
-        return measure(*options.models, options.mode, options.keep)
+        return measure(*options.models, options.mode, options.keep, options.in_turn)
+    flags = ["--mode", options.mode, *(["--in-turn"] if options.in_turn else [])]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        compare(options.models, options.mode, options.keep or folder, options.kernels)
+        compare(options.models, flags, options.keep or folder, options.kernels)
 
 
 if __name__ == "__main__":
