@@ -97,6 +97,12 @@ def test_no_tensor_waits_for_the_collector():
         gc.enable()
 
 
+def test_a_saved_scalar_may_be_overwritten_by_its_gradient():
+    a, b = torch.tensor(7.0, requires_grad=True), torch.tensor(2.0, requires_grad=True)
+    torch.compile(torch.remainder)(a, b).backward()
+    assert (a.grad, b.grad) == (1, -3)
+
+
 def test_a_bad_index_is_reported():
     with pytest.raises(wavetile.KernelFault, match="index out of bounds"):
         torch.compile(lambda x, at: x[at] + 1)(X, torch.tensor([1, 8]))

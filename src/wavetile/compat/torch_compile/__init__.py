@@ -19,6 +19,7 @@ from wavetile.support.errors import CompilationError
 _ADAPTERS = {
     "torch._higher_order_ops.triton_kernel_wrap": "analysis",
     "torch._inductor.codegen.wrapper": "wrapper",
+    "torch._inductor.graph": "scalars",
     "torch._inductor.runtime.triton_helpers": "helpers",
     "torch._inductor.runtime.triton_heuristics": "autotuner",
     "torch._inductor.select_algorithm": "templates",

@@ -170,6 +170,15 @@ def templates(module: Any, patches: Patches) -> None:
     patches.wrap(module.AlgorithmSelectorCache, "__call__", choose)
 
 
+def scalars(module: Any, patches: Patches) -> None:
+    """Inductor passes a CPU tensor of no dimensions by value, even one that the kernel then overwrites."""
+
+    def is_passed_by_value(theirs: Any, self: Any, name: str) -> bool:
+        return theirs(self, name) and self.get_current_device_or_throw().type != "cpu"
+
+    patches.wrap(module.GraphLowering, "is_unspec_arg", is_passed_by_value)
+
+
 def helpers(module: Any, patches: Patches) -> None:
     """Those that run at compile time expect constants in their wrappers, which our front end takes off."""
 
