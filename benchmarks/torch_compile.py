@@ -3,8 +3,8 @@
     python -m benchmarks.torch_compile [MODEL ...] [--mode max-autotune] [--in-turn] [--kernels]
 
 Each model and compiler gets a process and empty caches. All compile at once, so the first step's time is only
-a rough figure, unless `--in-turn` is given. Then the two compilers take turns, and each one's best round
-counts. The error is Wavetile's, against eager PyTorch.
+a rough figure, unless `--in-turn` is given. Then the two compilers take turns, with a rest before each, and
+each one's best round counts. The error is Wavetile's, against eager PyTorch.
 
 Inductor chooses configurations, and whether to pad a matmul, by timing them: one process at a time.
 Padding changes the graph, and depends on cuBLAS alone, so both compilers get the choice that is made first.
@@ -30,6 +30,7 @@ from benchmarks.workloads.models import MODELS, step
 COMPILERS = {"triton": [], "wavetile": ["-m", "wavetile", "run"]}
 TOLERANCE = 0.05  # of the norm; the models are in bf16
 ROUNDS = 8
+REST = 0.5  # seconds: a card under load lowers its clock, which would favour whoever goes first
 
 
 @contextlib.contextmanager
@@ -99,7 +100,7 @@ def report(result):
     input()
 
 
-def measure(name, mode, folder, in_turn):
+def measure(name, compiler, mode, folder, in_turn):
     share_the_card(Path(folder, "shared"))
     function, inputs = MODELS[name]("cuda", False)
     leaves = [*inputs, *getattr(function, "parameters", list)()]
@@ -107,7 +108,7 @@ def measure(name, mode, folder, in_turn):
         compiled, start = torch.compile(function, mode=mode), time.perf_counter()
         got = outcome(compiled, inputs, leaves)
         first = time.perf_counter() - start
-    compiler = "wavetile" if "wavetile" in sys.modules else "triton"
+    assert sys.modules["triton"].JITFunction.__module__.startswith(compiler)
     print(f"{name}, {compiler}: the first step took {first:.1f} s", file=sys.stderr)
     generated_kernels(compiled, inputs)  # the first use of each is slow
     torch.cuda.empty_cache()
@@ -120,6 +121,7 @@ def measure(name, mode, folder, in_turn):
             torch.cuda.empty_cache()
     report(error)
     for _ in range(ROUNDS):
+        time.sleep(REST)
         report(milliseconds(compiled, inputs))
     report(generated_kernels(compiled, inputs))
 
@@ -138,7 +140,7 @@ def result_of(child):
 
 def start(name, compiler, flags, folder):
     command = [sys.executable, *COMPILERS[compiler], "-m", __spec__.name, name, *flags]
-    command += ["--child", "--keep", folder]
+    command += ["--child", compiler, "--keep", folder]
     caches = {
         f"{owner}_CACHE_DIR": f"{folder}/{name}-{compiler}/{owner}"
         for owner in ("TORCHINDUCTOR", "TRITON", "WAVETILE")
@@ -190,10 +192,10 @@ def main():
     parser.add_argument("--in-turn", action="store_true", help="take the first steps one at a time")
     parser.add_argument("--kernels", action="store_true", help="list each generated kernel's time")
     parser.add_argument("--keep", metavar="FOLDER", help="leave the caches, with the generated code, here")
-    parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--child", choices=COMPILERS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
-        return measure(*options.models, options.mode, options.keep, options.in_turn)
+        return measure(*options.models, options.child, options.mode, options.keep, options.in_turn)
     flags = ["--mode", options.mode, *(["--in-turn"] if options.in_turn else [])]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         compare(options.models, flags, options.keep or folder, options.kernels)
