@@ -276,6 +276,19 @@ def test_autotuning_avoids_a_bad_configuration():
     assert kernel.best_config.kwargs["BLOCK"] >= 512 and (x == 2).all()
 
 
+@wavetile.jit
+def assembled(x, TEXT: tl.constexpr):
+    tl.store(x, tl.inline_asm_elementwise(TEXT, "=f,f", [tl.load(x)], tl.float32, True, 1))
+
+
+def test_autotuning_skips_what_the_assembler_refuses():
+    configs = [wavetile.Config({"TEXT": f"{name}.f32 $0, $1;"}) for name in ("no_such", "abs")]
+    wavetile.autotune(configs, [])(assembled)[(1,)](x := torch.tensor([-2.0], device="cuda"))
+    assert x.item() == 2
+    with pytest.raises(RuntimeError, match="refused the PTX"):
+        wavetile.autotune(configs[:1] * 2, [])(assembled)[(1,)](x)
+
+
 def test_a_path_of_any_characters(x, tmp_path):
     (path := tmp_path / 'café "\n\\' / 'k"é\n.py').parent.mkdir()
     path.write_text(

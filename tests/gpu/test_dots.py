@@ -67,6 +67,15 @@ def test_types_and_orders(target, blocks, dtype, orders):
 
 
 @pytest.mark.parametrize("orders", [(False, False), (True, True)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.int8], ids=str)
+@pytest.mark.parametrize(
+    ("rows", "options"), [(64, {"maxnreg": 128}), (64, {"maxnreg": 48}), (256, {"num_warps": 16})]
+)
+def test_wide_tiles_with_few_registers(rows, options, dtype, orders):
+    assert "wgmma" in check_matmul((256, 512, 160), (rows, 256, 32), dtype, orders, **options)
+
+
+@pytest.mark.parametrize("orders", [(False, False), (True, True)], ids=str)
 @pytest.mark.parametrize(
     ("blocks", "warps"),
     [

@@ -7,6 +7,7 @@ import wavetile
 import wavetile.language as tl
 from tests.targets.nvidia.test_hopper import UNROLLED, two_products, unrolled, unrolled_operands
 from tests.targets.nvidia.test_ptxas_bugs import SHORT_BOUNDS, clamps
+from tests.targets.nvidia.test_registers import WIDE_HEADS, attend
 
 
 def integers(*shape, dtype=torch.float16):
@@ -136,3 +137,17 @@ def test_unrolled_dots(form, N, BK):
     a, b, out = integers(128, K), integers(K, N), torch.zeros(128, N, device="cuda")
     unrolled[(256,)](*unrolled_operands(a, b, BK, form), out, K, N, BK, form)
     assert torch.equal(out.double(), a.double() @ b.double())
+
+
+@pytest.mark.parametrize(
+    ("dtype", "sizes", "options"),
+    [(torch.float16, (rows, 32, 256), options) for rows, options, _ in WIDE_HEADS]
+    + [(torch.float32, (32, 64, 128), {}), (torch.float32, (64, 64, 128), {})],
+    ids=str,
+)
+def test_attention_that_is_short_of_registers(dtype, sizes, options):
+    rows, keys, head = sizes
+    q, k, v = (integers(count, head, dtype=dtype) for count in (rows, 5 * keys, 5 * keys))
+    compiled = attend[(1,)](q, k, v, out := zeros(rows, head), 5, *sizes, **options)
+    assert torch.equal(out.double(), q.double() @ k.double().t() @ v.double())
+    assert compiled.n_regs >= options.get("maxnreg", 128)

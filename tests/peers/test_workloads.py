@@ -14,6 +14,7 @@ import wavetile.language as tl
 from benchmarks.workloads import compile_workload, load_kernels, more, suite
 from tests.runtime.kernels import chain
 from tests.targets.nvidia.test_chips import INSTRUCTIONS, ptx_with_assembly
+from tests.targets.nvidia.test_registers import WIDE_HEADS, wide_head
 from wavetile.runtime.devices.ptx import for_card
 
 SHARED = Path(__file__).resolve().parents[2].parent / "shared"
@@ -48,6 +49,11 @@ def assemble(ptx, architecture, tmp_path):
 def test_hopper_copies_ahead_of_a_loops_stores(size, copy, tmp_path):
     ptx = chain.compile(*[torch.float16] * 3, 6, size, target="sm_90").asm["ptx"]
     assert copy in ptx and "Performance Loss" not in assemble(ptx, "sm_90a", tmp_path)
+
+
+@pytest.mark.parametrize(("rows", "options", "_"), WIDE_HEADS)
+def test_wide_heads_are_assembled_under_any_limit_of_registers(rows, options, _, tmp_path):
+    assert "attend" in assemble(wide_head(rows, options), "sm_90a", tmp_path)
 
 
 def test_a_failed_thread_reaches_the_host_before_it_traps(tmp_path):

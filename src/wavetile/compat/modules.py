@@ -36,7 +36,7 @@ ALIASES = {
 _TRITON_ERROR = {"TritonError": f"{_ERRORS}:WavetileError"}
 _RUNTIME_ERRORS = _from(_ERRORS, "OutOfResources") | _from(_EXTRAS, "InterpreterError")
 _RUNTIME_ERRORS |= {
-    "PTXASError": f"{_RUNTIME}.errors:DeviceError",
+    "PTXASError": f"{_RUNTIME}.errors:RefusedPtx",
     "AutotunerError": f"{_RUNTIME}.errors:LaunchError",
 }
 _AUTOTUNER = _from(f"{_RUNTIME}.autotuner", "Autotuner", "Config", "Heuristics", "autotune", "heuristics")

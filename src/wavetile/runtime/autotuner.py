@@ -28,12 +28,12 @@ from wavetile.support.errors import (
 from . import devices, knobs
 from .call import memory
 from .devices.device import Device
-from .errors import LaunchError
+from .errors import LaunchError, RefusedPtx
 from .jit import JITFunction, KernelInterface, Request
 from .kernels import recording
 from .tensors import unwrapped
 
-_UNFIT = (OutOfResources, CompileTimeAssertionFailure)  # these rule out a configuration, not the kernel
+_UNFIT = (OutOfResources, CompileTimeAssertionFailure, RefusedPtx)  # these rule out only a configuration
 _CONFIG_OPTIONS = ("num_warps", "num_ctas", "num_stages", "maxnreg", "ir_override")
 _SAMPLE = 8  # the blocks by which `explain` judges a configuration
 _type_name = functools.cache(str)  # libraries build the same keys, to fill `Autotuner.cache` themselves

@@ -38,5 +38,9 @@ class DeviceError(WavetileError, RuntimeError):
         super().__init__(message, loc or call_site())
 
 
+class RefusedPtx(DeviceError):
+    """NVIDIA's assembler would not take a kernel. Autotuning skips such a configuration, as Triton's does."""
+
+
 class UnsupportedGpu(DeviceError):
     """We have no target for this card."""

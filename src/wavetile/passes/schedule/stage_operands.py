@@ -17,7 +17,7 @@ from functools import cache
 from typing import NamedTuple
 
 from wavetile.analysis import Facts
-from wavetile.analysis.registers import registers, spare_registers
+from wavetile.analysis.registers import registers, spare_registers, tile_registers
 from wavetile.analysis.widths import VECTOR_BYTES
 from wavetile.hardware import SIMDS
 from wavetile.ir import Module, Op, Value
@@ -97,6 +97,7 @@ def stage_operands(module: Module, context: Context) -> None:
         return ttg.LocalLoad(_transposed(buffers[source].result, order), type=op.result.type)
 
     rules.apply(function)
+    _read_late(function, tile_registers(context.chip, module.num_warps))
     remove_dead(function)
     if context.chip.mfma_version:
         for loop in [op for op in function.walk() if isinstance(op, scf.For)]:
@@ -119,6 +120,18 @@ def _other_readers(
                 if is_there and _is_staged(op, context):
                     found[op] = source, order
     return found
+
+
+def _read_late(function: tt.Func, room: int) -> None:
+    """An operand that would be spilled while it waits for a loop's dot stays in its buffer until then."""
+    for block in blocks_in(function):
+        for dot in [op for op in block.ops if isinstance(op, tt.Dot)]:
+            for side in ("a", "b"):
+                read = getattr(dot, side).op
+                is_early = isinstance(read, ttg.LocalLoad) and read not in block.ops
+                if is_early and registers(read.result.type) > room:
+                    block.ops.insert(block.ops.index(dot), late := read.clone({}))
+                    setattr(dot, side, late.result)
 
 
 def _take_turns(loop: scf.For, warps: int, context: Context) -> None:

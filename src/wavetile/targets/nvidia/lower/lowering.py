@@ -32,14 +32,6 @@ _FLOAT_SUMS = {f16: ".noftz{}.f16", bf16: ".noftz{}.bf16", f32: "{}.f32", f64: "
 _INTEGER_ATOMICS = {"add": "add.u", "max": "max.s", "min": "min.s", "umax": "max.u", "umin": "min.u"}
 
 
-def _may_spill(function: Op) -> bool:
-    """If all the registers would not do and it may choose, ptxas takes only 32 and spills the rest."""
-    ops = list(function.walk())
-    masked = [op.result.type for op in ops if isinstance(op, tt.Load) and op.mask and op.result.type.shape]
-    has_dots = any(isinstance(op, tt.Dot | ttng.WarpGroupDot) for op in ops)
-    return not has_dots and any(tile.layout.compact().registers >= 128 for tile in masked)
-
-
 def _crowds_out_loads(op: Op) -> bool:
     """Whether a loop carries so many registers that ptxas would run its loads one after the other.
 
@@ -175,7 +167,7 @@ class NvidiaLowering(Lowering):
         kernel.attrs |= {"calling_convention": "ptx_kernel", "nvvm.reqntid": threads}
         if limit := self.register_limit or self.context.options.maxnreg:
             kernel.attrs["nvvm.maxnreg"] = limit
-        elif any(map(_crowds_out_loads, self.function.walk())) or _may_spill(self.function):
+        elif any(map(_crowds_out_loads, self.function.walk())):
             kernel.attrs["nvvm.minctasm"] = 1
         if any(isinstance(op, tt.InlineAsm) for op in self.function.walk()):
             kernel.attrs[HAS_INLINE_PTX] = True

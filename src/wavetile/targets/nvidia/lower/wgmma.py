@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from wavetile.hardware import REGISTER_FILE, SIMDS
 from wavetile.ir import Value
 from wavetile.ir.dialects import ttng
 from wavetile.ir.types import MemDesc, Tile, byte_size, i32
@@ -25,6 +26,7 @@ from .mma import words_along_k
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 _M_STEP = 64
 _N_STEP = 16  # every type has an instruction for each multiple of this
+_OTHER_REGISTERS = 30  # that ptxas wants for an instruction, beside its sums
 _LEAST_WORK = 16  # ops for each instruction, to be worth a fence between them
 
 
@@ -71,10 +73,22 @@ class SharedOperand:
         return f"{low}.reg .b64 {name}; mov.b64 {name}, {{{name}_low, {self.high:#x}}}; "
 
 
+def _width(lw: NvidiaLowering, sums: Tile) -> int:
+    """ptxas holds each instruction to the registers that a thread starts with, whatever it is given later."""
+    limit = min(
+        lw.register_limit or lw.context.options.maxnreg or REGISTER_FILE,
+        SIMDS * REGISTER_FILE // lw.num_warps,
+    )
+    width = sums.encoding.instr_shape[1]
+    while width > _N_STEP and width // 2 + _OTHER_REGISTERS > limit:
+        width //= 2
+    return width
+
+
 @rule(ttng.WarpGroupDot)
 def start_dot(lw: NvidiaLowering, op: ttng.WarpGroupDot) -> list[Value]:
     tile, element = op.result.type, op.a.type.element
-    layout, width, depth = tile.layout, tile.encoding.instr_shape[1], K_BYTES // byte_size(element)
+    layout, width, depth = tile.layout, _width(lw, tile), K_BYTES // byte_size(element)
     a = SharedOperand(lw, op.a, tile, 0) if isinstance(op.a.type, MemDesc) else None
     a_words = {} if a else words_along_k(lw, op.a)
     b = SharedOperand(lw, op.b, tile, 1)
