@@ -150,4 +150,4 @@ def test_attention_that_is_short_of_registers(dtype, sizes, options):
     q, k, v = (integers(count, head, dtype=dtype) for count in (rows, 5 * keys, 5 * keys))
     compiled = attend[(1,)](q, k, v, out := zeros(rows, head), 5, *sizes, **options)
     assert torch.equal(out.double(), q.double() @ k.double().t() @ v.double())
-    assert compiled.n_regs >= options.get("maxnreg", 128)
+    assert compiled.n_regs > 64  # left to itself, ptxas takes 32 for the largest

@@ -654,3 +654,18 @@ def test_the_sanitiser_and_a_dump_run_the_merged_kernel(spelling, monkeypatch, t
     assert_array_equal(c, expected)
     monkeypatch.setenv("WAVETILE_SANITIZE", "1")
     assert said(multiply(a, b, spelling, units=1)[1]) == said(plain) != ""
+
+
+@pytest.mark.parametrize(("taps", "programs"), [(1, 16), (16, 4), (64, 1)])
+def test_programs_that_gather_much_are_packed_less(taps, programs):
+    @wavetile.jit
+    def mix(x, out, TAPS: tl.constexpr):
+        at, total = tl.program_id(0) * 64 + tl.arange(0, 64), tl.zeros((64,), tl.int32)
+        for tap in tl.static_range(TAPS):
+            total += tl.load(x + at * (2 * tap + 3) % 101)
+        tl.store(out + at, total)
+
+    x, out = np.arange(101, dtype=np.int32), np.zeros(640, np.int32)
+    assert mix.compile(x, out, taps, target="sm_90").binary.programs_per_block == programs
+    mix[(10,)](x, out, taps)
+    assert_array_equal(out, sum(np.arange(640) * (2 * tap + 3) % 101 for tap in range(taps)))

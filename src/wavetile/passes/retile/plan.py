@@ -49,6 +49,7 @@ _BLOCK_BYTES = 4096  # of the largest access of stacked programs: the bus counts
 _ATOMIC_BLOCK_BYTES = 16384  # with atomics: the programs then share their fences, and add up what they can
 _STEP_BYTES = 64  # for each thread, of all the loads in stacked steps
 _ELEMENTS = 32  # for each thread, of the largest tile
+_REQUESTS = 32  # for each thread, of all the loads: each holds registers for its address and its result
 _COLUMN_ELEMENTS = 64  # if that lets a warp read neighbouring columns, which share their sectors
 _FEWEST_PROGRAMS, _MOST_PROGRAMS = 4, 128
 FEW_STEPS = 4  # a loop with no more still leaves a program too little to do
@@ -89,6 +90,13 @@ def _span(op: Any, facts: Facts) -> int:
     return access_bytes(op) * (next(strides, None) or 1)
 
 
+def _requests(load: tt.Load, facts: Facts) -> int:
+    """How many lanes' loads it takes, if its runs turn out to be aligned."""
+    tile = load.ptr.type
+    run = max(facts.contiguity(load.ptr), default=1)
+    return tile.size // min(run, VECTOR_BYTES // unit_of(tile))
+
+
 def _largest_tile(ops: Sequence[Op]) -> int:
     return max(result.type.size for op in ops for result in op.results)
 
@@ -101,6 +109,8 @@ def programs_to_stack(module: Module, affine: Affine) -> tuple[int, int]:
         return 1, largest
     wanted = _ATOMIC_BLOCK_BYTES if any(isinstance(op, tt.Atomic) for op in ops) else _BLOCK_BYTES
     count = min(wanted // largest, threads * _ELEMENTS // _largest_tile(ops), _MOST_PROGRAMS)
+    if requests := sum(_requests(op, affine.facts) for op in ops if isinstance(op, tt.Load)):
+        count = min(count, threads * _REQUESTS // requests)
     loops: list[Op] = [op for op in ops if isinstance(op, scf.For)]
     if any(_walks_down_column(owner, affine) for owner in loops or [module.kernel]):
         count = min(_COLUMN_ELEMENTS * threads // _largest_tile(ops), max(count, module.warp_size))
