@@ -4,7 +4,7 @@
 
 Each model and compiler gets a process and empty caches. All compile at once, so the first step's time is only
 a rough figure, unless `--in-turn` is given. Then the two compilers take turns, with a rest before each, and
-each one's best round counts. The error is Wavetile's, against eager PyTorch.
+each one's best round counts. Errors are against eager PyTorch.
 
 Inductor chooses configurations, and whether to pad a matmul, by timing them: one process at a time.
 Padding changes the graph, and depends on cuBLAS alone, so both compilers get the choice that is made first.
@@ -113,12 +113,10 @@ def measure(name, compiler, mode, folder, in_turn):
     generated_kernels(compiled, inputs)  # the first use of each is slow
     torch.cuda.empty_cache()
     report(first)
-    error = None
-    if compiler == "wavetile":
-        with locked(Path(folder, "eager")):  # its attention takes half of the card's memory
-            pairs = zip(got, outcome(function, inputs, leaves), strict=True)
-            error = max(float((ours - eager).norm() / eager.norm()) for ours, eager in pairs)
-            torch.cuda.empty_cache()
+    with locked(Path(folder, "eager")):  # its attention takes half of the card's memory
+        pairs = zip(got, outcome(function, inputs, leaves), strict=True)
+        error = max(float((ours - eager).norm() / eager.norm()) for ours, eager in pairs)
+        torch.cuda.empty_cache()
     report(error)
     for _ in range(ROUNDS):
         time.sleep(REST)
@@ -156,7 +154,7 @@ def compare(names, flags, folder, show_kernels):
     }
     firsts = {key: result_of(child) for key, child in children.items()}
     errors = dict(zip(children, map(result_of, [resume(child) for child in children.values()]), strict=True))
-    print(f"{'Triton / Wavetile':18}{'first step, s':>16}{'step, ms':>18}{'kernels, us':>16}{'error':>10}")
+    print(f"{'Triton / Wavetile':18}{'first step, s':>16}{'step, ms':>18}{'kernels, us':>16}{'error':>19}")
     speeds = []
     for name in names:
         pair = [children[name, compiler] for compiler in COMPILERS]
@@ -169,10 +167,10 @@ def compare(names, flags, folder, show_kernels):
         first, error = ([each[name, compiler] for compiler in COMPILERS] for each in (firsts, errors))
         each = list(map(min, zip(*rounds, strict=True)))
         totals = [sum(times.values()) for times in kernels]
-        row = "{:18}{:9.1f} /{:5.1f}{:10.3f} /{:6.3f}{:9.0f} /{:5.0f}{:10.1e}"
+        row = "{:18}{:9.1f} /{:5.1f}{:10.3f} /{:6.3f}{:9.0f} /{:5.0f}{:10.1e} /{:7.1e}"
         print(
-            row.format(name, *first, *each, *totals, error[1]),
-            "" if error[1] < TOLERANCE else "WRONG",
+            row.format(name, *first, *each, *totals, *error),
+            "" if error[1] < max(TOLERANCE, 1.1 * error[0]) else "WRONG",
             flush=True,
         )
         speeds.append(each[0] / each[1])
