@@ -9,7 +9,7 @@ Importing it costs almost nothing: each name below is fetched from its home when
 from .support.lazy import lazy_attributes
 from .support.reads import watch_module
 
-__version__ = "0.7.0"
+__version__ = "0.8.0"
 
 _HOMES = {
     "CompilationError": "wavetile.support.errors:CompilationError",
