@@ -86,6 +86,10 @@ class Chip(NamedTuple):
             return GPUTarget("hip", self.name, self.warp_size)
         return GPUTarget("cuda", int(self.name.removeprefix("sm_")), self.warp_size)
 
+    def registers_allowed(self, warps: int) -> int:
+        """How many registers each thread can have, if a unit is to hold that many warps."""
+        return min(self.thread_registers, SIMDS * REGISTER_FILE // warps)
+
     def blocks_allowed(
         self, warps: int, registers: int, shared_bytes: int, scalar_registers: int = 0
     ) -> dict[str, int]:

@@ -22,8 +22,7 @@ _MOST_AHEAD = 128  # registers of loads in flight
 
 def tile_registers(chip: Chip, warps: int, has_dots: bool = True, blocks: int = 1) -> int:
     """What tiles may take of a thread's registers, if a unit is to hold that many blocks."""
-    each = min(chip.thread_registers, SIMDS * REGISTER_FILE // (warps * blocks))
-    return each - (_DOT_OVERHEAD if has_dots else _OVERHEAD)
+    return chip.registers_allowed(warps * blocks) - (_DOT_OVERHEAD if has_dots else _OVERHEAD)
 
 
 def resident_warps(chip: Chip, held: float) -> int:

@@ -11,13 +11,12 @@ import functools
 import re
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 
-from wavetile.hardware import REGISTER_FILE, SIMDS
+from wavetile.hardware import CHIPS
 from wavetile.runtime.errors import DeviceError, RefusedPtx
 
 # The newest PTX that a driver takes, from each release of CUDA on, as `cuDriverGetVersion` numbers them.
 _VERSIONS = {12010: "8.1", 12020: "8.2", 12030: "8.3", 12040: "8.4", 12050: "8.5", 12070: "8.6"}
 _VERSIONS |= {12080: "8.7", 12090: "8.8", 13000: "9.0", 13010: "9.1"}
-_THREAD_REGISTERS = 255
 _HEAVY_SPILL_BYTES = 1024  # less can be a fair price for another block
 
 
@@ -61,7 +60,7 @@ def with_all_registers(ptx: str, report: str) -> str | None:
     threads = re.search(r"\.reqntid (\d+).*", ptx)
     if not (found and threads) or re.search(r"\n\.(maxnreg|minnctapersm) ", ptx):
         return None
-    most = min(_THREAD_REGISTERS, SIMDS * REGISTER_FILE * 32 // int(threads[1]))
+    most = CHIPS["sm_80"].registers_allowed(int(threads[1]) // 32)  # as on every later chip
     if int(found[1]) < _HEAVY_SPILL_BYTES or int(found[2]) >= most:
         return None
     return ptx.replace(threads[0], f"{threads[0]}\n.minnctapersm 1", 1)

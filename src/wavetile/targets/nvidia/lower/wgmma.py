@@ -12,7 +12,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from wavetile.hardware import REGISTER_FILE, SIMDS
 from wavetile.ir import Value
 from wavetile.ir.dialects import ttng
 from wavetile.ir.types import MemDesc, Tile, byte_size, i32
@@ -75,10 +74,8 @@ class SharedOperand:
 
 def _width(lw: NvidiaLowering, sums: Tile) -> int:
     """ptxas holds each instruction to the registers that a thread starts with, whatever it is given later."""
-    limit = min(
-        lw.register_limit or lw.context.options.maxnreg or REGISTER_FILE,
-        SIMDS * REGISTER_FILE // lw.num_warps,
-    )
+    most = lw.chip.registers_allowed(lw.num_warps)
+    limit = min(lw.register_limit or lw.context.options.maxnreg or most, most)
     width = sums.encoding.instr_shape[1]
     while width > _N_STEP and width // 2 + _OTHER_REGISTERS > limit:
         width //= 2
