@@ -4,7 +4,8 @@
 
 Each model and compiler gets a process and empty caches. All compile at once, so the first step's time is only
 a rough figure, unless `--in-turn` is given. Then the two compilers take turns, with a rest before each, and
-each one's best round counts. Errors are against eager PyTorch.
+each one's best round counts. Errors are against eager PyTorch; ours may pass the tolerance only by staying
+within 1.1 times stock's.
 
 Inductor chooses configurations, and whether to pad a matmul, by timing them: one process at a time.
 Padding changes the graph, and depends on cuBLAS alone, so both compilers get the choice that is made first.

@@ -17,7 +17,6 @@ TEXT = {
     "pad_token_id": 0,
 }
 GROUPED = TEXT | {"num_key_value_heads": 2, "head_dim": WIDTH // 4}
-TWO_STACKS = {"vocab_size": WORDS, "d_model": WIDTH}
 MODELS = {
     "bert": TEXT,
     "deberta-v2": TEXT | {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]},
@@ -27,17 +26,22 @@ MODELS = {
     "gemma2": GROUPED | {"sliding_window": 7},
     "qwen3": GROUPED,
     "mixtral": GROUPED | {"num_local_experts": 4},
-    "t5": TWO_STACKS | {"d_ff": WIDTH * 2, "d_kv": 12, "num_layers": 1, "num_heads": 4},
+    "t5": {
+        "vocab_size": WORDS,
+        "d_model": WIDTH,
+        "d_ff": WIDTH * 2,
+        "d_kv": 12,
+        "num_layers": 1,
+        "num_heads": 4,
+    },
     "vit": TEXT | {"image_size": 32, "patch_size": 4},
     "swin": {"image_size": 32, "embed_dim": 24, "depths": [2, 1], "num_heads": [2, 4], "window_size": 4},
     "convnextv2": {"num_stages": 2, "hidden_sizes": [24, 40], "depths": [1, 1]},
     "resnet": {"embedding_size": 8, "hidden_sizes": [24, 40], "depths": [1, 1]},
     "wav2vec2": TEXT | {"conv_dim": [16, 16], "conv_stride": [5, 2], "conv_kernel": [10, 3]},
 }
-STATIC = {
-    "swin",
-    "wav2vec2",
-}  # with dynamic shapes, Inductor takes many minutes over one and fails on the other
+# With dynamic shapes, Inductor takes many minutes over one and fails on the other.
+STATIC = {"swin", "wav2vec2"}
 
 
 def inputs_of(model, batch, length):
