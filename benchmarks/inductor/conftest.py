@@ -20,6 +20,8 @@ torch._inductor.config.fx_graph_cache = False  # or a graph's kernels would not 
 torch.backends.cudnn.allow_tf32 = False
 if DEVICE == "cpu":
     torch._inductor.config.cpu_backend = "triton"
+    torch.backends.mkldnn.enabled = False  # its gradient of a strided 1x1 convolution has a race
+    torch._inductor.config.force_layout_optimization = True  # channels last, as with oneDNN
 
 
 @pytest.fixture(autouse=True)

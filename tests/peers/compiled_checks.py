@@ -23,6 +23,10 @@ from wavetile.runtime.kernels import recording
 from wavetile.runtime.kernels.variants import Variants
 
 torch._inductor.config.cpu_backend = "triton"
+# oneDNN's threads race in the weight gradient of a strided 1x1 convolution with few channels (its issue
+# 6035). Without oneDNN, Inductor has to be told to keep the channels last, as it does on a GPU.
+torch.backends.mkldnn.enabled = False
+torch._inductor.config.force_layout_optimization = True
 X = torch.linspace(-3, 3, 8 * 100).view(8, 100)
 
 
