@@ -18,6 +18,11 @@ from torch.utils.checkpoint import checkpoint
 CARD = torch.device("cuda:0")
 
 
+@pytest.fixture(autouse=True)
+def same_draws():
+    torch.manual_seed(0)
+
+
 @triton.jit
 def _double(x, y, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
