@@ -105,6 +105,11 @@ class NvidiaLowering(Lowering):
     producer_threads = 0  # how many have left for it, and take no part in barriers
     register_limit: int | None = None
 
+    @property
+    def maxnreg(self) -> int | None:
+        """The registers that a thread starts with, if a producer or the launch limits them."""
+        return self.register_limit or self.context.options.maxnreg
+
     @cached_property
     def has_async_readers(self) -> bool:
         """Whether tensor cores or TMA read shared memory, behind the threads' backs."""
@@ -165,8 +170,8 @@ class NvidiaLowering(Lowering):
     def finish(self, kernel: llvm.Func) -> None:
         threads = 32 * self.num_warps + self.producer_threads
         kernel.attrs |= {"calling_convention": "ptx_kernel", "nvvm.reqntid": threads}
-        if limit := self.register_limit or self.context.options.maxnreg:
-            kernel.attrs["nvvm.maxnreg"] = limit
+        if self.maxnreg:
+            kernel.attrs["nvvm.maxnreg"] = self.maxnreg
         elif any(map(_crowds_out_loads, self.function.walk())):
             kernel.attrs["nvvm.minctasm"] = 1
         if any(isinstance(op, tt.InlineAsm) for op in self.function.walk()):

@@ -75,7 +75,7 @@ class SharedOperand:
 def _width(lw: NvidiaLowering, sums: Tile) -> int:
     """ptxas holds each instruction to the registers that a thread starts with, whatever it is given later."""
     most = lw.chip.registers_allowed(lw.num_warps)
-    limit = min(lw.register_limit or lw.context.options.maxnreg or most, most)
+    limit = min(lw.maxnreg or most, most)
     width = sums.encoding.instr_shape[1]
     while width > _N_STEP and width // 2 + _OTHER_REGISTERS > limit:
         width //= 2
